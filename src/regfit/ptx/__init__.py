@@ -1,0 +1,1 @@
+"""Read, hold and print PTX; opcode facts; control flow; liveness."""

@@ -1,0 +1,144 @@
+"""The syntax tree. Every character of the input belongs to one node, so printing gives the input back."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+
+IDENTIFIER = r"(?:[A-Za-z][\w$]*+|[_$%][\w$]++)"
+# The look-behind keeps out modifiers (`.x`) and the letters inside numbers (`0f3F800000`).
+NAME_IN_OPERAND = re.compile(rf"(?<![\w$.%]){IDENTIFIER}", re.ASCII)
+
+_OPERAND_PIECE = re.compile(r"[^,{}\[\]()]+|.", re.DOTALL)
+_HAS_GROUP = re.compile(r"[{(]|\[[^\]]*,")
+
+
+class Kind(Enum):
+    INSTRUCTION = "instruction"
+    LABEL = "label"
+    DIRECTIVE = "directive"
+    OPEN = "{"
+    CLOSE = "}"
+
+
+@dataclass(slots=True)
+class Statement:
+    kind: Kind
+    lead: str
+    """The white space and comments before the statement."""
+    text: str
+    line: int
+    name: str = ""
+    """The opcode with its modifiers (`ld.global.f32`), the label, or the directive (`.reg`)."""
+    arguments: str = ""
+    """What follows the name, without comments and the closing semicolon."""
+    guard: str = ""
+    """An instruction's predicate, as `%p` or `!%p`."""
+
+    @property
+    def operands(self) -> list[str]:
+        return split_operands(self.arguments)
+
+
+@dataclass(slots=True)
+class Function:
+    """A kernel or a device function; a prototype has no body."""
+
+    lead: str
+    signature: str
+    """From the linkage to the end of the parameter list."""
+    line: int
+    name: str
+    is_kernel: bool
+    linkage: tuple[str, ...]
+    parameters: tuple[str, ...]
+    """Each parameter's declaration, without comments."""
+    results: tuple[str, ...]
+    directives: list[Statement]
+    """What stands between the signature and the body: `.maxntid`, `.maxnreg` and the like."""
+    body: list[Statement]
+    """With its outer braces. Empty for a prototype."""
+    end: str = ""
+    """A prototype's semicolon."""
+
+    @property
+    def text(self) -> str:
+        parts = (s.lead + s.text for s in (*self.directives, *self.body))
+        return self.signature + "".join(parts) + self.end
+
+    def instructions(self) -> Iterator[Statement]:
+        return (s for s in self.body if s.kind is Kind.INSTRUCTION)
+
+    def directive(self, name: str) -> tuple[int, ...] | None:
+        """The numbers of a tuning directive. Of several, the last one counts, as in ptxas."""
+        found = [s for s in self.directives if s.name == name]
+        return tuple(parse_integer(n) for n in found[-1].operands) if found else None
+
+
+@dataclass(slots=True)
+class Module:
+    source: str
+    """The name that messages give for this text."""
+    items: list[Function | Statement] = field(default_factory=list)
+    tail: str = ""
+
+    @property
+    def text(self) -> str:
+        return "".join(item.lead + item.text for item in self.items) + self.tail
+
+    @property
+    def functions(self) -> list[Function]:
+        """Those with a body."""
+        return [item for item in self.items if isinstance(item, Function) and item.body]
+
+    @property
+    def kernels(self) -> list[Function]:
+        return [function for function in self.functions if function.is_kernel]
+
+    @property
+    def statements(self) -> list[Statement]:
+        """Everything outside the functions: directives and variables."""
+        return [item for item in self.items if isinstance(item, Statement)]
+
+    @property
+    def version(self) -> tuple[int, int]:
+        major, minor = next(s for s in self.statements if s.name == ".version").arguments.split(".")
+        return int(major), int(minor)
+
+    @property
+    def targets(self) -> list[str]:
+        """The words of `.target`: an architecture, and options such as `debug`."""
+        return [word for s in self.statements if s.name == ".target" for word in s.operands]
+
+    def function(self, name: str) -> Function:
+        for function in self.functions:
+            if function.name == name:
+                return function
+        raise KeyError(name)
+
+
+def split_operands(arguments: str) -> list[str]:
+    """Split at the commas that stand outside all brackets."""
+    if not arguments:
+        return []
+    if not _HAS_GROUP.search(arguments):
+        return [operand.strip() for operand in arguments.split(",")]
+    operands: list[list[str]] = [[]]
+    depth = 0
+    for piece in _OPERAND_PIECE.findall(arguments):
+        if piece == "," and depth == 0:
+            operands.append([])
+            continue
+        depth += (piece in "{[(") - (piece in "}])")
+        operands[-1].append(piece)
+    return ["".join(pieces).strip() for pieces in operands]
+
+
+def parse_integer(text: str) -> int:
+    """The value of a decimal, hexadecimal, octal or binary literal. Raises ValueError for anything else."""
+    digits = text.strip().removesuffix("U")
+    if re.fullmatch(r"[-+]?0[0-7]+", digits):
+        return int(digits, 8)
+    if "_" in digits:
+        raise ValueError(f"not an integer: {text}")
+    return int(digits, 0)
