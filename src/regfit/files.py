@@ -1,0 +1,48 @@
+"""Write a file so that a reader, or a crash, finds either the old content or all of the new."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+from regfit.errors import InputError
+
+
+def write_atomically(path: Path | str, data: bytes) -> None:
+    """Replace `path` with `data`. A symbolic link is followed, and a device or a pipe is written to."""
+    path = Path(path)
+    try:
+        if path.is_dir():
+            raise InputError("is a folder, not a file", str(path))
+        if _is_stream(path):
+            with path.open("ab") as stream:
+                stream.write(data)
+        else:
+            _replace(Path(os.path.realpath(path)), data)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError("cannot be written: its folder does not exist", str(path)) from None
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", str(path)) from None
+
+
+def _is_stream(path: Path) -> bool:
+    # /dev/stdout resolves to a regular file under `> out`, and the shell still holds that file open.
+    names_descriptor = path in (Path("/dev/stdout"), Path("/dev/stderr")) or path.parent == Path("/dev/fd")
+    return names_descriptor or (path.exists() and not path.is_file())
+
+
+def _replace(path: Path, data: bytes) -> None:
+    # Not tempfile, whose files are private: this one must get the user's umask.
+    temporary = path.with_name(f".regfit-{os.urandom(8).hex()}.tmp")
+    try:
+        with temporary.open("xb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+        raise

@@ -1,0 +1,33 @@
+"""Pure arithmetic about the hardware: the architecture table, occupancy, and which register limit wins."""
+
+from regfit.hardware.architectures import (
+    ARCHITECTURES,
+    MAX_THREADS_PER_BLOCK,
+    STATIC_SHARED_LIMIT,
+    WARP_SIZE,
+    Architecture,
+    architecture,
+)
+from regfit.hardware.cap_flags import CapFlags
+from regfit.hardware.limits import Adjustment, Bounds, Limit, LimitSource, register_limit
+from regfit.hardware.residency import Limiter, Occupancy, cap_for_bounds, occupancy, shared_room
+
+__all__ = [
+    "ARCHITECTURES",
+    "MAX_THREADS_PER_BLOCK",
+    "STATIC_SHARED_LIMIT",
+    "WARP_SIZE",
+    "Adjustment",
+    "Architecture",
+    "Bounds",
+    "CapFlags",
+    "Limit",
+    "LimitSource",
+    "Limiter",
+    "Occupancy",
+    "architecture",
+    "cap_for_bounds",
+    "occupancy",
+    "register_limit",
+    "shared_room",
+]

@@ -1,0 +1,168 @@
+"""How many blocks an SM holds at once, and the inverse: what a block may use if that many are to fit."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from regfit.errors import InputError
+from regfit.hardware.architectures import MAX_THREADS_PER_BLOCK, WARP_SIZE, Architecture, architecture
+
+Limiter = Literal["registers", "shared-memory", "warps", "blocks"]
+
+# Fermi rounds these counts up to twice its usual unit.
+_FERMI_COARSE_COUNTS = frozenset({21, 22, 29, 30, 37, 38, 45, 46})
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """Resident blocks, with the working. A `blocks_by_` of None means that the resource is not used."""
+
+    threads: int
+    registers: int
+    shared_bytes: int
+    dynamic_shared_bytes: int
+    blocks_per_sm: int
+    """0 if the block cannot launch."""
+    limiter: Limiter
+    """In a tie, the limit that using less would not lift: warps, blocks, then registers, shared memory."""
+    warps_per_block: int
+    registers_per_warp: int
+    """After rounding to the allocation unit."""
+    allocated_shared_bytes: int
+    """Per block: static, dynamic and reserved, after rounding to the allocation unit."""
+    blocks_by_registers: int | None
+    blocks_by_shared: int | None
+    blocks_by_warps: int
+    blocks_by_hardware: int
+    fraction: float
+    """Resident warps over the most that the SM holds."""
+
+    @property
+    def warps_per_sm(self) -> int:
+        return self.blocks_per_sm * self.warps_per_block
+
+
+def occupancy(
+    arch: Architecture | str,
+    threads: int,
+    registers: int,
+    shared_bytes: int = 0,
+    dynamic_shared_bytes: int = 0,
+) -> Occupancy:
+    """Count the resident blocks, for a host that opts in to all the dynamic shared memory it asks for.
+
+    `shared_bytes` is ptxas's static figure, without what the system reserves.
+    """
+    arch = architecture(arch)
+    _require_at_least(1, threads, "threads per block")
+    _require_at_least(0, registers, "registers")
+    _require_at_least(0, shared_bytes, "static shared bytes")
+    _require_at_least(0, dynamic_shared_bytes, "dynamic shared bytes")
+
+    warps = warps_in(threads)
+    allocated = _round_up(shared_bytes + dynamic_shared_bytes + arch.reserved_shared_bytes, arch.shared_unit)
+    by_warps = arch.max_warps_per_sm // warps if threads <= MAX_THREADS_PER_BLOCK else 0
+    by_registers = _blocks_by_registers(arch, warps, registers) if registers else None
+    by_shared = _blocks_by_shared(arch, allocated) if allocated else None
+    limits: dict[Limiter, int | None] = {
+        "warps": by_warps,
+        "blocks": arch.max_blocks_per_sm,
+        "registers": by_registers,
+        "shared-memory": by_shared,
+    }
+    blocks = min(limit for limit in limits.values() if limit is not None)
+    return Occupancy(
+        threads=threads,
+        registers=registers,
+        shared_bytes=shared_bytes,
+        dynamic_shared_bytes=dynamic_shared_bytes,
+        blocks_per_sm=blocks,
+        limiter=next(name for name, limit in limits.items() if limit == blocks),
+        warps_per_block=warps,
+        registers_per_warp=_registers_per_warp(arch, registers),
+        allocated_shared_bytes=allocated,
+        blocks_by_registers=by_registers,
+        blocks_by_shared=by_shared,
+        blocks_by_warps=by_warps,
+        blocks_by_hardware=arch.max_blocks_per_sm,
+        fraction=blocks * warps / arch.max_warps_per_sm,
+    )
+
+
+def cap_for_bounds(arch: Architecture | str, threads: int, blocks: int) -> int:
+    """The cap that ptxas derives from `__launch_bounds__(threads, blocks)`.
+
+    Bounds that no register count could meet are an InputError.
+    """
+    arch = architecture(arch)
+    _require_at_least(1, blocks, "blocks per SM")
+    most = occupancy(arch, threads, registers=0)
+    if threads > MAX_THREADS_PER_BLOCK:
+        raise InputError(f"a block has at most {MAX_THREADS_PER_BLOCK} threads, not {threads}")
+    if blocks > most.blocks_per_sm:
+        held = f"{arch.max_warps_per_sm} warps" if most.limiter == "warps" else f"{most.blocks_per_sm} blocks"
+        raise InputError(
+            f"{blocks} blocks of {threads} threads cannot be resident on {arch}: "
+            f"an SM holds {held}, which allows {most.blocks_per_sm} at most"
+        )
+    return unchecked_cap(arch, threads, blocks)
+
+
+def unchecked_cap(arch: Architecture, threads: int, blocks: int) -> int:
+    """`cap_for_bounds`, also for the oversized blocks that ptxas accepts."""
+    arch = _as_compiled_for(arch)
+    warps = warps_in(threads)
+    return next(
+        registers
+        for registers in range(arch.max_registers_per_thread, 0, -1)
+        if _blocks_by_registers(arch, warps, registers) >= blocks
+    )
+
+
+def shared_room(arch: Architecture | str, blocks: int) -> int:
+    """The most static plus dynamic shared bytes per block that leave `blocks` blocks resident.
+
+    This can exceed STATIC_SHARED_LIMIT; what is above that must be dynamic, and needs the host to opt in.
+    """
+    arch = architecture(arch)
+    _require_at_least(1, blocks, "blocks per SM")
+    share = arch.shared_per_sm // blocks // arch.shared_unit * arch.shared_unit
+    return max(0, min(share - arch.reserved_shared_bytes, arch.shared_per_block))
+
+
+def warps_in(threads: int) -> int:
+    return -(-threads // WARP_SIZE)
+
+
+def _as_compiled_for(arch: Architecture) -> Architecture:
+    # sm_60 has two partitions, but its code must also run on the other Pascals, which have four.
+    return replace(arch, register_partitions=4) if arch.family == "Pascal" else arch
+
+
+def _registers_per_warp(arch: Architecture, registers: int) -> int:
+    coarse = arch.family == "Fermi" and registers in _FERMI_COARSE_COUNTS
+    return _round_up(registers * WARP_SIZE, arch.register_unit * (2 if coarse else 1))
+
+
+def _blocks_by_registers(arch: Architecture, warps: int, registers: int) -> int:
+    per_warp = _registers_per_warp(arch, registers)
+    # The launch check charges a block for the same number of warps in every partition.
+    charged = per_warp * _round_up(warps, _as_compiled_for(arch).register_partitions)
+    if registers > arch.max_registers_per_thread or charged > arch.registers_per_block:
+        return 0
+    warps_per_partition = arch.registers_per_sm // arch.register_partitions // per_warp
+    return warps_per_partition * arch.register_partitions // warps
+
+
+def _blocks_by_shared(arch: Architecture, allocated: int) -> int:
+    if allocated > arch.shared_per_block + arch.reserved_shared_bytes:
+        return 0
+    return arch.shared_per_sm // allocated
+
+
+def _round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit
+
+
+def _require_at_least(least: int, value: int, what: str) -> None:
+    if value < least:
+        raise InputError(f"{what} must be at least {least}, not {value}")

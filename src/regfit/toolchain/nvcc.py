@@ -1,0 +1,189 @@
+"""Compile CUDA source to PTX, and learn from nvcc how it would have assembled that PTX."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from regfit.errors import InputError, ToolError
+from regfit.hardware import architecture
+from regfit.toolchain.discovery import Tool
+from regfit.toolchain.nvcc_flags import FLAG_VARIABLES, NvccFlags, sort_flags
+from regfit.toolchain.process import run_tool
+from regfit.toolchain.scratch import scratch_folder
+
+_LOCATED_ERRORS = (
+    re.compile(
+        r"(?P<file>.+?)\((?P<line>\d+)\): (?:catastrophic )?[Ee]rror[^:]*: (?P<text>.*)"
+    ),  # nvcc's own
+    re.compile(r"(?P<file>.+?):(?P<line>\d+):(?:\d+:)? (?:fatal )?error: (?P<text>.*)"),  # the preprocessor's
+)
+_NO_HOST_COMPILER = re.compile(r"Failed to preprocess host compiler|Cannot find compiler")
+# nvcc pastes paths between double quotes into shell commands, where these keep their meaning.
+_SHELL_ACTIVE = re.compile(r'[`"$\n]')
+
+
+class CompileError(InputError):
+    """nvcc rejected the source or the flags."""
+
+    def __init__(self, problem: str, file: str | None = None, line: int | None = None, log: str = "") -> None:
+        super().__init__(problem, file, line)
+        self.log = log
+
+
+@dataclass(frozen=True)
+class Compilation:
+    ptx: str = field(repr=False)
+    arch: str
+    ptxas_flags: tuple[str, ...]
+    """What nvcc would pass to ptxas, apart from the architecture and the files."""
+    log: str = field(default="", repr=False)
+    """nvcc's warnings."""
+
+
+@dataclass(frozen=True)
+class _Target:
+    virtual: str
+    real: str
+    assembled: bool
+    """False if the build only embeds PTX, which the driver assembles for whichever GPU it meets."""
+
+
+def compile_to_ptx(
+    nvcc: Tool, source: Path, arch: str | None = None, flags: Sequence[str] = ()
+) -> Compilation:
+    """Compile `source` for `arch`, or else for the one that `flags` name, or else for nvcc's default.
+
+    Flags that only direct nvcc's output (`-c`, `-o`, `-MD` and so on) are dropped, so that those of a real
+    build can be given as they are.
+    """
+    source = Path(source)
+    sorted_flags = sort_flags(flags)
+    with scratch_folder() as folder:
+        driver = _Driver(nvcc, source, sorted_flags, folder)
+        target = driver.choose_target(architecture(arch).name if arch else None)
+        ptxas_flags = driver.ptxas_flags(target)
+        output = folder / "output.ptx"
+        log = driver.run("-ptx", f"-arch={target.virtual}", "-o", str(output))
+        if not output.exists():
+            raise CompileError("nvcc wrote no PTX with these flags", str(source), log=log)
+        return Compilation(output.read_text("utf-8", "surrogateescape"), target.real, ptxas_flags, log)
+
+
+def nvcc_architectures(nvcc: Tool, source: Path, flags: Sequence[str] = ()) -> list[str]:
+    """The architectures that nvcc builds for under `flags`. Each is an `arch` for `compile_to_ptx`."""
+    with scratch_folder() as folder:
+        return _usual_architectures(_Driver(nvcc, Path(source), sort_flags(flags), folder).targets())
+
+
+def _usual_architectures(targets: Sequence[_Target]) -> list[str]:
+    assembled = [target for target in targets if target.assembled]
+    return list(dict.fromkeys(target.real for target in assembled or targets))
+
+
+class _Driver:
+    def __init__(self, nvcc: Tool, source: Path, flags: NvccFlags, folder: Path) -> None:
+        _check_source(source)
+        self.nvcc = nvcc
+        self.source = source
+        self.flags = flags
+        self.folder = folder
+
+    def run(self, *arguments: str) -> str:
+        source = f"./{self.source}" if str(self.source).startswith("-") else str(self.source)
+        # TMPDIR: a killed nvcc does not clean up. The variables' flags are already among ours.
+        env = {"TMPDIR": str(self.folder)} | dict.fromkeys(FLAG_VARIABLES, "")
+        result = run_tool([self.nvcc.path, *arguments, "-x", "cu", source, *self.flags.code], env=env)
+        log = result.stdout + result.stderr
+        if result.returncode:
+            raise self._failure(log, result.returncode)
+        return log
+
+    def targets(self) -> list[_Target]:
+        steps = self._steps("-fatbin", *self.flags.targets)
+        virtuals = {step[step.index("-o") + 1]: step[step.index("-arch") + 1] for step in steps["cicc"]}
+        targets = [
+            _Target(virtuals[word], step[0].removeprefix("-arch="), assembled=True)
+            for step in steps["ptxas"]
+            for word in step
+            if word in virtuals and step[0].startswith("-arch=sm_")
+        ]
+        return targets + [_Target(name, architecture(name).name, False) for name in virtuals.values()]
+
+    def choose_target(self, arch: str | None) -> _Target:
+        if arch and not self.flags.targets:
+            return _Target(arch.replace("sm_", "compute_"), arch, assembled=True)
+        targets = self.targets()
+        names = _usual_architectures(targets)
+        if arch is None and len(names) != 1:
+            raise InputError(f"the nvcc flags build for {', '.join(names)}; choose one with --arch")
+        wanted = architecture(arch or names[0])
+        for target in targets:
+            if target.real == wanted.name and target.assembled:
+                return target
+        # PTX for an older architecture can be assembled for a newer one, as the driver would.
+        usable = [
+            target
+            for target in targets
+            if not any(other.assembled and other.virtual == target.virtual for other in targets)
+            and architecture(target.real).number <= wanted.number
+        ]
+        if not usable:
+            raise InputError(f"--arch is {wanted}, but the nvcc flags build for {', '.join(names)}")
+        newest = max(usable, key=lambda target: architecture(target.real).number)
+        return _Target(newest.virtual, wanted.name, assembled=True)
+
+    def ptxas_flags(self, target: _Target) -> tuple[str, ...]:
+        if any(re.search(r"^--?(d?lto|dlink-time-opt)$|\blto_\d", flag) for flag in self._all_flags()):
+            raise InputError("with link-time optimisation nvcc makes no PTX to work on; leave out -dlto")
+        steps = self._steps("-cubin", f"-gencode=arch={target.virtual},code={target.real}")["ptxas"]
+        if len(steps) != 1:
+            raise InputError(
+                f"with these flags nvcc would run ptxas {len(steps)} times, not once; is a file among them?"
+            )
+        # nvcc writes: -arch=... -m64 FLAGS INPUT -o OUTPUT, and then at times more flags.
+        words = steps[0]
+        output = len(words) - 1 - words[::-1].index("-o")
+        return tuple(word for word in words[1 : output - 1] + words[output + 2 :] if word != "-m64")
+
+    def _all_flags(self) -> tuple[str, ...]:
+        return self.flags.code + self.flags.targets
+
+    def _steps(self, *arguments: str) -> dict[str, list[list[str]]]:
+        """The arguments of each run of cicc and of ptxas that nvcc plans."""
+        plan = self.run("--dryrun", *arguments, "-o", str(self.folder / "planned"))
+        steps: dict[str, list[list[str]]] = {"cicc": [], "ptxas": []}
+        for tool, words in re.findall(
+            r'^#\$ (?:"[^"]*[/\\])?(cicc|ptxas)(?:\.exe)?"? (.*)', plan, re.MULTILINE
+        ):
+            steps[tool].append(shlex.split(words))
+        if not steps["cicc"]:
+            raise ToolError(f"{self.nvcc.path} --dryrun lists no step that compiles device code")
+        return steps
+
+    def _failure(self, log: str, status: int) -> InputError | ToolError:
+        if _NO_HOST_COMPILER.search(log):
+            return ToolError(
+                "nvcc needs a C++ compiler, and found none that works; install one, or pass -ccbin"
+            )
+        lines = [line.strip() for line in log.splitlines() if line.strip() and not line.startswith("#$")]
+        for line in lines:
+            for pattern in _LOCATED_ERRORS:
+                if match := pattern.match(line):
+                    return CompileError(match["text"], match["file"], int(match["line"]), log)
+        for line in lines:
+            if re.search(r"\b(error|fatal)\b", line, re.IGNORECASE):
+                return CompileError(" ".join(line.split()), str(self.source), log=log)
+        return ToolError(
+            f"{self.nvcc.path} failed with status {status}" + (f": {lines[-1]!r}" if lines else "")
+        )
+
+
+def _check_source(source: Path) -> None:
+    try:
+        source.open("rb").close()
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", str(source)) from None
+    if active := _SHELL_ACTIVE.search(f"{source} {source.resolve()}"):
+        raise InputError(f"nvcc cannot compile a file with {active[0]!r} in its path", str(source))

@@ -1,0 +1,97 @@
+"""Sort a user's nvcc flags into those that shape the code, choose the GPU, or only direct the output."""
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from regfit.errors import InputError
+
+FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_TARGETS = _names("-arch --gpu-architecture -code --gpu-code -gencode --generate-code")
+_OUTPUT_SWITCHES = _names(
+    "-c --compile -ptx --ptx -cubin --cubin -fatbin --fatbin -cuda --cuda -E --preprocess -link --link "
+    "-lib --lib -run --run -dlink --device-link -shared --shared -keep --keep -save-temps --save-temps "
+    "-M --generate-dependencies -MM --generate-nonsystem-dependencies -MP --generate-dependency-targets "
+    "-MD --generate-dependencies-with-compile -MMD --generate-nonsystem-dependencies-with-compile "
+    "-dryrun --dryrun -v --verbose -clean --clean-targets -objtemp --objdir-as-tempdir"
+)
+_OUTPUT_OPTIONS = _names(
+    "-o --output-file -odir --output-directory -keep-dir --keep-dir -MF --dependency-output "
+    "-MT --dependency-target-name -time --time -x --x -t --threads"
+)
+# Their values are another tool's flags, and may look like nvcc's own.
+_FORWARDING = _names(
+    "-Xptxas --ptxas-options -Xcompiler --compiler-options -Xlinker --linker-options -Xnvlink "
+    "--nvlink-options -Xarchive --archive-options -Xcicc -Xcudafe -Xfatbin -run-args --run-args"
+)
+_WITHOUT_PHASE = {
+    "-dc": "-rdc=true",
+    "--device-c": "-rdc=true",
+    "-dw": "-rdc=false",
+    "--device-w": "-rdc=false",
+}
+_MAX_NESTING = 15
+
+
+@dataclass(frozen=True)
+class NvccFlags:
+    code: tuple[str, ...]
+    targets: tuple[str, ...]
+
+
+def sort_flags(flags: Sequence[str]) -> NvccFlags:
+    """Sort `flags`, with their options files and nvcc's environment variables, and drop the output ones."""
+    before, after = (_split(os.environ.get(variable, ""), variable) for variable in FLAG_VARIABLES)
+    code: list[str] = []
+    targets: list[str] = []
+    remaining = _expanded([*before, *flags, *after])
+    for flag in remaining:
+        name = flag.partition("=")[0]
+        if name in _TARGETS:
+            targets += [name, _value(flag, remaining)]
+        elif name in _OUTPUT_OPTIONS:
+            _value(flag, remaining)
+        elif name in _FORWARDING:
+            code += [name, _value(flag, remaining)]
+        elif flag not in _OUTPUT_SWITCHES:
+            code.append(_WITHOUT_PHASE.get(flag, flag))
+    return NvccFlags(tuple(code), tuple(targets))
+
+
+def _expanded(flags: Sequence[str], depth: int = 0) -> Iterator[str]:
+    remaining = iter(flags)
+    for flag in remaining:
+        if flag.partition("=")[0] not in ("-optf", "--options-file"):
+            yield flag
+            continue
+        for file in _value(flag, remaining).split(","):
+            if depth == _MAX_NESTING:
+                raise InputError("options files include one another without end", file)
+            try:
+                text = Path(file).read_text("utf-8-sig", "surrogateescape")
+            except OSError as error:
+                raise InputError(f"cannot be read: {error.strerror}", file) from None
+            yield from _expanded(_split(text, file), depth + 1)
+
+
+def _value(flag: str, remaining: Iterator[str]) -> str:
+    _, equals, attached = flag.partition("=")
+    value = attached if equals else next(remaining, None)
+    if value is None:
+        raise InputError(f"the nvcc flag {flag} needs a value")
+    return value
+
+
+def _split(text: str, origin: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"cannot be split into flags: {error}", origin) from None

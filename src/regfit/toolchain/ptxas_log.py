@@ -1,0 +1,190 @@
+"""Read what `ptxas -v` prints, from any release, alone or pasted with the rest of a build's output."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Severity = Literal["info", "warning", "error", "fatal"]
+
+_SEVERITIES: dict[str, Severity] = {"info": "info", "warning": "warning", "error": "error", "fatal": "fatal"}
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+# Not anchored: build tools put their own prefix, such as "1>  ", before each line.
+_MESSAGE = re.compile(
+    r"\bptxas[\w.-]*(?: (?P<file>.{1,4096}?), line (?P<line>\d{1,10});| :)? "
+    r"(?P<severity>info|warning|error|fatal) *: ?(?P<text>.*)"
+)
+_ENTRY = re.compile(r"Compiling entry function '(.+?)'(?: for '(\w+)')?")
+_PROPERTIES = re.compile(r"Function properties for (.+)")
+_FRAME = re.compile(r"\b(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads")
+_USED = re.compile(r"Used (\d+) registers")
+_BOOKKEEPING = re.compile(r"\d+ bytes gmem|Compile time")
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    severity: Severity
+    line: int | None
+    text: str
+    file: str | None = None
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}: " if self.file and self.line else ""
+        return f"{place}{self.severity}: {self.text}"
+
+
+@dataclass(frozen=True)
+class FunctionUsage:
+    """A device function that was not inlined."""
+
+    name: str
+    entry: str | None
+    """The kernel that this copy was compiled for; None if it was compiled on its own."""
+    stack_bytes: int
+    spill_store_bytes: int
+    spill_load_bytes: int
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What one kernel uses. The stack and spill figures are its own; its callees' are in `functions`."""
+
+    registers: int
+    stack_bytes: int = 0
+    spill_store_bytes: int = 0
+    spill_load_bytes: int = 0
+    shared_bytes: int = 0
+    name: str = ""
+    arch: str | None = None
+    barriers: int | None = None
+    cumulative_stack_bytes: int | None = None
+    local_bytes: int | None = None
+    """`lmem`, which old releases print in place of the stack and spill figures."""
+    has_frame: bool = True
+    """False if the log had no stack and spill figures for this kernel, so that those zeros mean nothing."""
+    functions: tuple[FunctionUsage, ...] = ()
+
+    @property
+    def total_spill_bytes(self) -> int:
+        """Spill stores and loads, in the kernel and in the functions that were compiled for it."""
+        own = self.spill_store_bytes + self.spill_load_bytes
+        return own + sum(callee.spill_store_bytes + callee.spill_load_bytes for callee in self.functions)
+
+
+@dataclass(frozen=True)
+class PtxasLog:
+    entries: tuple[Usage, ...]
+    """In the log's order. A name repeats if the log covers several architectures or files."""
+    functions: tuple[FunctionUsage, ...]
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def kernels(self) -> dict[str, Usage]:
+        """The entries by name, for the log of a single run."""
+        return {usage.name: usage for usage in self.entries}
+
+
+def parse_ptxas_log(text: str, *, separate_functions: bool = False) -> PtxasLog:
+    """Read a log, passing over every line that is not ptxas's.
+
+    In a whole-program build, a kernel's callees follow it in the log. Under `-c` or `-g` each function is
+    compiled once, in no such order. Recent releases show that by timing each one; for the logs of older
+    ones, say so with `separate_functions`.
+    """
+    reader = _Reader(separate_functions)
+    for line in _COLOUR.sub("", text).splitlines():
+        reader.read(line.rstrip())
+    return reader.finish()
+
+
+@dataclass
+class _Reader:
+    separate_functions: bool
+    entries: list[Usage] = field(default_factory=list)
+    functions: list[tuple[int | None, FunctionUsage]] = field(default_factory=list)
+    """Each with the index of the entry that it was compiled for."""
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    pending: Usage | None = None
+    """The entry whose "Used" line is still to come."""
+    owner: int | None = None
+    subject: str | None = None
+    """Whose stack and spill figures come next."""
+    just_read_function: bool = False
+
+    def read(self, line: str) -> None:
+        if frame := _FRAME.search(line):
+            self._frame(*map(int, frame.groups()))
+        elif message := _MESSAGE.search(line):
+            severity, text = _SEVERITIES[message["severity"]], message["text"].strip()
+            if severity != "info" or not self._statistic(text):
+                number = int(message["line"]) if message["line"] else None
+                self.diagnostics.append(Diagnostic(severity, number, text, message["file"]))
+
+    def finish(self) -> PtxasLog:
+        callees: dict[int | None, list[FunctionUsage]] = {}
+        for owner, function in self.functions:
+            callees.setdefault(owner, []).append(function)
+        return PtxasLog(
+            tuple(
+                replace(usage, functions=tuple(callees.get(i, ()))) for i, usage in enumerate(self.entries)
+            ),
+            tuple(function for _, function in self.functions),
+            tuple(self.diagnostics),
+        )
+
+    def _statistic(self, text: str) -> bool:
+        after_function, self.just_read_function = self.just_read_function, False
+        if entry := _ENTRY.match(text):
+            self.pending = Usage(0, name=entry[1], arch=entry[2], has_frame=False)
+            self.owner = None
+        elif properties := _PROPERTIES.match(text):
+            self.subject = properties[1]
+        elif used := _USED.match(text):
+            self._used(int(used[1]), text, after_function)
+        elif not _BOOKKEEPING.match(text):
+            return False
+        elif "gmem" in text:  # the start of another run
+            self.owner = None
+        elif after_function:  # timed, so compiled on its own
+            self.functions[-1] = None, replace(self.functions[-1][1], entry=None)
+            self.owner = None
+        return True
+
+    def _frame(self, stack: int, stores: int, loads: int) -> None:
+        name, self.subject = self.subject, None
+        if self.pending and name in (None, self.pending.name):
+            self.pending = replace(
+                self.pending,
+                stack_bytes=stack,
+                spill_store_bytes=stores,
+                spill_load_bytes=loads,
+                has_frame=True,
+            )
+        elif name is not None:
+            entry = None if self.owner is None else self.entries[self.owner].name
+            self.functions.append((self.owner, FunctionUsage(name, entry, stack, stores, loads)))
+            self.just_read_function = True
+
+    def _used(self, registers: int, text: str, after_function: bool) -> None:
+        usage, self.pending = self.pending, None
+        if usage is None and after_function:
+            # A pasted excerpt without its "Compiling entry" line: only a kernel has a register count.
+            _, own = self.functions.pop()
+            usage = Usage(0, own.stack_bytes, own.spill_store_bytes, own.spill_load_bytes, name=own.name)
+        barriers = re.search(r"used (\d+) barriers", text)
+        self.entries.append(
+            replace(
+                usage or Usage(0, has_frame=False),
+                registers=registers,
+                shared_bytes=_bytes_of("smem", text) or 0,
+                barriers=int(barriers[1]) if barriers else None,
+                cumulative_stack_bytes=_bytes_of("cumulative stack size", text),
+                local_bytes=_bytes_of("lmem", text),
+            )
+        )
+        self.owner = None if self.separate_functions else len(self.entries) - 1
+
+
+def _bytes_of(kind: str, text: str) -> int | None:
+    """Old releases print `32+16 bytes smem`: the total, and how much of it the system added."""
+    match = re.search(rf"\b(\d+)(?:\+\d+)? bytes {kind}", text)
+    return int(match[1]) if match else None

@@ -1,0 +1,44 @@
+import ctypes
+import functools
+import sys
+
+import pytest
+
+from regfit.toolchain import find_tool
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REGFIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("REGFIT_NO_CACHE", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def ptxas():
+    return find_tool("ptxas")
+
+
+@pytest.fixture(scope="session")
+def nvcc():
+    return find_tool("nvcc")
+
+
+@functools.cache
+def _why_no_gpu():
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return "no NVIDIA driver is installed"
+    count = ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
+        return "the NVIDIA driver finds no device"
+    return None
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and (reason := _why_no_gpu()):
+            item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {reason}"))
