@@ -1,0 +1,69 @@
+"""`Code` back to a function's text, with its line information."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from regfit.ptx.code import HOLE, Code, Location, Op
+
+
+def emit_body(code: Code) -> str:
+    """From the opening brace to the closing one."""
+    names, declarations = _name_registers(code)
+    lines = ["{", *(f"\t{declaration}" for declaration in (*code.declarations, *declarations)), ""]
+    lines.extend(_statements(code, names))
+    return "\n".join([*lines, "}"])
+
+
+def unused_name(wanted: str, text: str) -> str:
+    """A name that nothing in the text begins with. The text may be the output of an earlier fit."""
+    name, attempt = wanted, 1
+    while name in text:
+        attempt += 1
+        name = f"{wanted}{attempt}"
+    return name
+
+
+def _name_registers(code: Code) -> tuple[dict[int, str], list[str]]:
+    prefix = unused_name("%rf", code.function.text)
+    names: dict[int, str] = {}
+    counts: Counter[tuple[str, int]] = Counter()
+
+    def family(type_name: str, vector: int) -> str:
+        return f"{prefix}_{type_name}_" if vector == 1 else f"{prefix}_v{vector}{type_name}_"
+
+    for number in dict.fromkeys(r for ops in code.blocks for op in ops for r in op.registers):
+        register = code.registers[number]
+        kind = (register.type, register.vector)
+        names[number] = register.name if register.keeps_name else f"{family(*kind)}{counts[kind]}"
+        counts[kind] += not register.keeps_name
+    declarations = [
+        f".reg {f'.v{vector} ' if vector > 1 else ''}.{type_name} \t{family(type_name, vector)}<{count}>;"
+        for (type_name, vector), count in sorted(counts.items())
+        if count
+    ]
+    return names, declarations
+
+
+def _statements(code: Code, names: dict[int, str]) -> Iterator[str]:
+    location: Location = ()
+    depth = 0
+    markers: list[tuple[int, str]] = []
+    for ops, text in zip(code.blocks, code.texts, strict=True):
+        yield from text.head
+        markers = [*reversed(text.markers), *((0, label) for _, label in markers)]
+        for index, op in enumerate(ops):
+            # Debug sections see only the labels of the outermost scope.
+            while markers and not depth and (markers[-1][0] <= index or op.ends_block):
+                yield markers.pop()[1]
+            if op.location != location and op.opcode:
+                location = op.location
+                yield from (f"\t.loc\t{arguments}" for arguments in location)
+            yield f"\t{_fill(op, names)}"
+            depth += op.form.nesting
+        while markers and not depth:
+            yield markers.pop()[1]
+
+
+def _fill(op: Op, names: dict[int, str]) -> str:
+    first, *pieces = op.form.text.split(HOLE)
+    return first + "".join(names[r] + piece for r, piece in zip(op.registers, pieces, strict=True))

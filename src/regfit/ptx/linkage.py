@@ -1,0 +1,84 @@
+"""What a kernel needs from the rest of its module."""
+
+import re
+from dataclasses import dataclass, replace
+
+from regfit.ptx.declarations import declared_by
+from regfit.ptx.syntax import NAME_IN_OPERAND, Function, Kind, Module, Statement
+
+# ptxas and the driver supply these; no link step does.
+_SYSTEM_CALLS = frozenset({"vprintf", "vfprintf", "malloc", "free", "__assertfail", "__assertfail_2"})
+_INDIRECT_CALL = re.compile(r"\.call(prototype|targets)")
+
+
+@dataclass(frozen=True)
+class Needs:
+    functions: tuple[Function, ...]
+    """The kernel, and every function that it may reach."""
+    unresolved: tuple[str, ...]
+    """Functions that it names and that another file must define."""
+    uses_dynamic_shared: bool
+    names: frozenset[str]
+
+    def runs(self, opcode: str) -> bool:
+        return any(s.name.startswith(opcode) for f in self.functions for s in f.instructions())
+
+
+def needs_of(module: Module, kernel: Function) -> Needs:
+    defined = {function.name: function for function in module.functions}
+    variables = {v.name: v for statement in module.statements for v in declared_by(statement)}
+    functions, names = [kernel], {kernel.name}
+    aliases = {s.operands[0]: s.operands[-1] for s in module.statements if s.name == ".alias" and s.operands}
+    for function in functions:
+        pending = _names_in(function)
+        # A pointer made anywhere can reach an indirect call.
+        if any(_INDIRECT_CALL.match(s.name) for s in function.body):
+            pending |= {name for name, f in defined.items() if not f.is_kernel}
+        while pending:
+            name = pending.pop()
+            if name in names:
+                continue
+            names.add(name)
+            if name in defined:
+                functions.append(defined[name])
+            elif name in variables and variables[name].initialiser:
+                pending.update(NAME_IN_OPERAND.findall(variables[name].initialiser))
+            elif name in aliases:
+                pending.add(aliases[name])
+    prototypes = {item.name for item in module.items if isinstance(item, Function)} - defined.keys()
+    own_variables = [v for f in functions for s in f.body if s.name == ".extern" for v in declared_by(s)]
+    return Needs(
+        functions=(kernel, *sorted(functions[1:], key=lambda function: function.line)),
+        unresolved=tuple(sorted((prototypes & names) - _SYSTEM_CALLS - aliases.keys())),
+        uses_dynamic_shared=any(
+            v.space == "shared" and v.is_extern and v.name in names
+            for v in (*variables.values(), *own_variables)
+        ),
+        names=frozenset(names),
+    )
+
+
+def isolate(module: Module, kernel: Function) -> Module:
+    """The module without the kernels that this one does not need. Every line keeps its number."""
+    needed = {function.name for function in needs_of(module, kernel).functions}
+    # What variables, debug sections and device functions name must stay defined too.
+    others = [item for item in module.items if not (isinstance(item, Function) and item.is_kernel)]
+    named = {name for item in others for name in NAME_IN_OPERAND.findall(item.text)}
+    items: list[Function | Statement] = []
+    for item in module.items:
+        if isinstance(item, Function) and item.is_kernel and _is_dispensable(item, needed, named):
+            gap = "\n" * (item.lead + item.text).count("\n")
+            items.append(Statement(Kind.DIRECTIVE, gap, "", item.line))
+        else:
+            items.append(item)
+    return replace(module, items=items)
+
+
+def _is_dispensable(kernel: Function, needed: set[str], named: set[str]) -> bool:
+    labels = (s.name for s in kernel.body if s.kind is Kind.LABEL)
+    return kernel.name not in needed and kernel.name not in named and named.isdisjoint(labels)
+
+
+def _names_in(function: Function) -> set[str]:
+    text = " ".join(statement.arguments for statement in function.body if statement.name != ".reg")
+    return set(NAME_IN_OPERAND.findall(text))
