@@ -86,7 +86,7 @@ def _toolkit_folders() -> Iterator[Path]:
 
 def _in_wheels(name: str) -> str | None:
     # Slow to import, and it prefers wheels to toolkits, so it is asked last.
-    from cuda import pathfinder
+    from cuda import pathfinder  # type: ignore[import-untyped, unused-ignore]
 
     if name not in pathfinder.SUPPORTED_BINARY_UTILITIES:
         return None

@@ -11,6 +11,7 @@ from regfit.hardware import architecture
 from regfit.toolchain.discovery import Tool
 from regfit.toolchain.nvcc_flags import FLAG_VARIABLES, NvccFlags, sort_flags
 from regfit.toolchain.process import run_tool
+from regfit.toolchain.rejections import printable
 from regfit.toolchain.scratch import scratch_folder
 
 _LOCATED_ERRORS = (
@@ -171,10 +172,10 @@ class _Driver:
         for line in lines:
             for pattern in _LOCATED_ERRORS:
                 if match := pattern.match(line):
-                    return CompileError(match["text"], match["file"], int(match["line"]), log)
+                    return CompileError(printable(match["text"]), match["file"], int(match["line"]), log)
         for line in lines:
             if re.search(r"\b(error|fatal)\b", line, re.IGNORECASE):
-                return CompileError(" ".join(line.split()), str(self.source), log=log)
+                return CompileError(printable(" ".join(line.split())), str(self.source), log=log)
         return ToolError(
             f"{self.nvcc.path} failed with status {status}" + (f": {lines[-1]!r}" if lines else "")
         )

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from regfit.errors import InputError, ToolError
 from regfit.hardware import Architecture, architecture
@@ -28,10 +27,10 @@ _REFUSED = {
     ("optf", "options-file", "apply-controls"): "regfit must see every option, so give them directly",
     ("h", "help", "V", "version", "arch-ls", "list-arch", "version-ls", "list-version"): "it builds nothing",
 }
-_SEPARATE_FUNCTIONS = {"c", "compile-only", "g", "device-debug", "ewp", "extensible-whole-program"}
+_SEPARATE_FUNCTIONS = {"c", "compile-only", "g", "device-debug"}
 # Failures that say nothing about the input, and may not happen again.
 _TOOL_FAULT = re.compile(
-    r"Internal (compiler )?error|Memory allocation failure|out of memory|could not be opened|Could not open",
+    r"Internal (compiler )?error|Memory allocation failure|out of memory|regfit-(in|out)put",
     re.IGNORECASE,
 )
 
@@ -59,7 +58,8 @@ def assemble(
     """
     arch = architecture(arch).name
     arguments = ["-v", f"-arch={arch}", *_checked(flags, arch)]
-    data = ptx.encode("utf-8", "surrogateescape")
+    # ptxas rejects the byte-order mark that editors add, and the NUL that ends NVRTC's output.
+    data = ptx.removeprefix("\ufeff").rstrip("\0").encode("utf-8", "surrogateescape")
     entry = cache.key(_CACHE_FORMAT, ptxas.identity(), data, *arguments)
     if stored := cache.load(entry):
         header, _, cubin = stored.partition(b"\n")

@@ -19,12 +19,13 @@ _REMEDIES = {
     r"\.target is higher than|\.target '\w+' cannot be compiled": (
         "The PTX was made for {target}, not for {arch}: use --arch {target}, or make the PTX again for {arch}"
     ),
-    r"Unresolved extern": "It is defined in another file: pass `-- -c` for PTX, or `-- -rdc=true` for CUDA source",
+    r"Unresolved extern": "If another file defines it, add `-- -c` for PTX, or `-- -rdc=true` for CUDA",
     r"Unknown option": "ptxas {version} has no such option; the flags for PTX input are ptxas's, not nvcc's",
-    r"non-ASCII character": "ptxas takes only ASCII, even in comments, and no byte-order mark",
+    r"non-ASCII character": "ptxas takes only ASCII, even in comments",
+    r"Unexpected EOF": "That line holds a NUL byte; is the file really PTX?",
     r"Parsing error near ''": "The file ends too early; it may be truncated",
 }
-_TARGET = re.compile(r"\.target\s+(sm_\w+)")
+_TARGET = re.compile(r"^[^/\n]*?\.target\s+(sm_\w+)", re.MULTILINE)
 
 
 class AssemblyError(InputError):
@@ -43,6 +44,11 @@ class AssemblyError(InputError):
         self.log = log
 
 
+def printable(text: str) -> str:
+    """Escape control characters: compilers quote the offending input, which may be anything at all."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def first_error(diagnostics: Sequence[Diagnostic]) -> Diagnostic | None:
     return next((found for found in diagnostics if found.severity in ("error", "fatal")), None)
 
@@ -56,9 +62,7 @@ def explain(error: Diagnostic, ptxas: Tool, ptx: str, arch: str) -> tuple[str, i
     elif line is None and target and ".target" in error.text:
         line = ptx.count("\n", 0, target.start()) + 1
 
-    # ptxas quotes the offending input, which may be anything at all.
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in error.text[:1000])
-    message = f"ptxas: {text}"
+    message = f"ptxas: {printable(error.text)}"
     for pattern, remedy in _REMEDIES.items():
         if re.search(pattern, error.text):
             made_for = target[1] if target else "its .target"
