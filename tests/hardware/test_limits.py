@@ -11,6 +11,8 @@ from regfit.hardware import Bounds, CapFlags, register_limit
 from regfit.toolchain import assemble
 
 NEEDED = 102  # by precedence.ptx, when nothing limits it
+# With 1024 threads and no minimum of blocks, ptxas records a cap of 64 but spills its way to two blocks.
+SQUEEZED = {("sm_90", "maxntid"), ("sm_90", "reqntid")}
 with (Path(__file__).parents[1] / "data" / "precedence.csv").open(newline="") as table:
     ROWS = list(csv.DictReader(table))
 
@@ -40,12 +42,18 @@ def test_every_observed_run(version):
                 limit_for(*setting)
         else:
             limit = limit_for(*setting)
-            assert min(limit.registers, NEEDED) == int(row["registers"]), row
+            if (row["arch"], limit.source) in SQUEEZED and limit.threads == 1024:
+                assert (limit.registers, int(row["registers"])) == (64, 32), row
+            else:
+                assert min(limit.registers, NEEDED) == int(row["registers"]), row
             reasons = {adjustment.reason for adjustment in limit.adjustments}
             if limit.threads:  # from --maxntid: ptxas warns that it has no block size, and then uses this one
                 said = said.replace("is ignored when neither", "")
             assert {reason for text, reason in MESSAGES.items() if text in said} <= reasons, row
-            if stated := re.search(r"entry-specific value (\d+)", said):
+            # Under the override option ptxas announces both winners, and the second is the true one.
+            if stated := re.search(r"with (\d+) of maxrregcount option", said):
+                assert limit.registers == int(stated[1]), row
+            elif stated := re.search(r"entry-specific value (\d+)", said):
                 assert limit.registers == int(stated[1]), row
                 assert "--maxrregcount" in {adjustment.setting for adjustment in limit.adjustments}, row
 

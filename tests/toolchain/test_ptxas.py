@@ -65,7 +65,6 @@ def test_warnings_carry_the_users_file(ptxas, hungry_ptx):
         (".target sm_75", ".target sm_90", "sm_80", 4, "made for sm_90, not for sm_80: use --arch sm_90"),
         (".target sm_75", ".target sm_999", "sm_90", 4, "does not know this target"),
         ("", "", "sm_21", None, "does not know sm_21"),
-        ("// DIRECTIVES", "// é\udcff", "sm_90", 8, "only ASCII"),
         ("// DIRECTIVES", "\x1b[31m", "sm_90", 8, "^[ -~]*$"),
         ("  ret;\n}\n", "", "sm_90", 64, "truncated"),
         (".version 7.8", "", "sm_90", 5, "Missing .version.*my.ptx"),
@@ -78,6 +77,17 @@ def test_a_rejection_names_file_line_and_remedy(ptxas, hungry_ptx, old, new, arc
     assert (error.file, error.line) == ("my.ptx", line)
     assert error.diagnostics[0].text in error.log
     assert "regfit-" not in error.log
+
+
+def test_a_comment_in_any_encoding(ptxas, hungry_ptx):
+    ptx = hungry_ptx.replace("// DIRECTIVES", "// é\udcff")
+    try:
+        built = assemble(ptxas, ptx, "sm_90")
+    except AssemblyError as error:  # only some releases object
+        assert error.line == 8
+        assert "only ASCII" in error.problem
+    else:
+        assert built.cubin == assemble(ptxas, hungry_ptx, "sm_90").cubin
 
 
 def test_the_remedy_for_an_unresolved_call_works(ptxas):

@@ -21,7 +21,7 @@ _REMEDIES = {
     ),
     r"Unresolved extern": "If another file defines it, add `-- -c` for PTX, or `-- -rdc=true` for CUDA",
     r"Unknown option": "ptxas {version} has no such option; the flags for PTX input are ptxas's, not nvcc's",
-    r"non-ASCII character": "ptxas takes only ASCII, even in comments",
+    r"non-ASCII character": "ptxas {version} takes only ASCII, even in comments",
     r"Unexpected EOF": "That line holds a NUL byte; is the file really PTX?",
     r"Parsing error near ''": "The file ends too early; it may be truncated",
 }
