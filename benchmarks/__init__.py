@@ -1,0 +1,1 @@
+"""regfit's benchmarks. Run them from the checkout, as `python -m benchmarks.NAME`."""

@@ -1,0 +1,19 @@
+"""What the harness finds out about one cubin."""
+
+from dataclasses import dataclass
+
+# ptxas may fuse a multiply and an add in one variant and not in another, so floats get room for rounding.
+# The error is |value - original| / (|original| + the output's mean magnitude), at the worst element.
+TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "uint32": 0.0}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    milliseconds: float
+    """The median over the repeats."""
+    error: float
+    """0 for equal outputs, 1 for integers that differ, infinite for a NaN, or a missing or stray store."""
+    matches: bool
+    registers: int
+    blocks_per_sm: int
+    """Like `registers`, as the driver reports it."""

@@ -1,0 +1,1 @@
+"""Where the suite's kernels come from."""
