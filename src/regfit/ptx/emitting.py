@@ -2,8 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from regfit.ptx.code import HOLE, Code, Location, Op
+from regfit.ptx.reader import parse_function
+from regfit.ptx.syntax import Function
+
+
+def emit(code: Code) -> Function:
+    function = code.function
+    body = emit_body(code).replace("\r\n", "\n").replace("\n", function.newline)
+    head = replace(function, body=[]).text + function.body[0].lead
+    return replace(parse_function(head + body), lead=function.lead, line=function.line)
 
 
 def emit_body(code: Code) -> str:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from math import prod
 
 IDENTIFIER = r"(?:[A-Za-z][\w$]*+|[_$%][\w$]++)"
 # The look-behind keeps out modifiers (`.x`) and the letters inside numbers (`0f3F800000`).
@@ -66,6 +67,17 @@ class Function:
         parts = (s.lead + s.text for s in (*self.directives, *self.body))
         return self.signature + "".join(parts) + self.end
 
+    @property
+    def newline(self) -> str:
+        """The line ending that text added to this function should have."""
+        return "\r\n" if any("\r\n" in statement.lead for statement in self.body[:8]) else "\n"
+
+    @property
+    def most_threads(self) -> int | None:
+        """The largest block that the directives let the kernel be launched with."""
+        shape = self.directive(".reqntid") or self.directive(".maxntid")
+        return prod(shape) if shape else None
+
     def instructions(self) -> Iterator[Statement]:
         return (s for s in self.body if s.kind is Kind.INSTRUCTION)
 
@@ -115,6 +127,12 @@ class Module:
             if function.name == name:
                 return function
         raise KeyError(name)
+
+    def with_functions(self, *functions: Function) -> "Module":
+        """A copy in which these take the place of the functions of the same names."""
+        new = {function.name: function for function in functions}
+        items = [new.get(i.name, i) if isinstance(i, Function) and i.body else i for i in self.items]
+        return replace(self, items=items)
 
 
 def split_operands(arguments: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""Limits, findings, and what is live at the peak."""

@@ -1,0 +1,118 @@
+"""Keep values in shared memory while they are not needed, in slots that are private to each thread."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from regfit.hardware import WARP_SIZE
+from regfit.ptx.code import HOLE, READ, Address, Code, Form, Op, Register
+from regfit.ptx.emitting import unused_name
+from regfit.ptx.opcodes import facts_of
+from regfit.ptx.values import Values, values_of
+from regfit.rewrite.base import CodePass
+from regfit.rewrite.eviction import Evictor, Plan, Transfer
+from regfit.rewrite.fresh import Fresh
+from regfit.rewrite.fusion import fusable_spans
+from regfit.rewrite.slots import Slots, assign_slots, find_stays, prune
+
+WORD_BYTES = 4
+DYNAMIC_BASE_ALIGNMENT = 1024
+
+
+@dataclass(frozen=True)
+class Demote(CodePass):
+    """The kernel must carry bounds of `threads`, so that a larger launch fails instead of sharing slots."""
+
+    name: ClassVar[str] = "demote"
+    target: int
+    threads: int
+    room: int
+    """The most bytes of shared memory to add."""
+    padded: bool = False
+    """Add a multiple of 1 KiB, which leaves the alignment of the dynamic region as it was."""
+
+    def apply(self, code: Code) -> Code:
+        values = values_of(code)
+        if values.peak <= self.target:
+            return code
+        plan, slots = self._best_plan(values, _movable(code, values))
+        return self._insert(code, plan, slots) if slots.index else code
+
+    @property
+    def _row_bytes(self) -> int:
+        """One word for each thread."""
+        return WORD_BYTES * _round_up(self.threads, WARP_SIZE)
+
+    def _best_plan(self, values: Values, movable: set[int]) -> tuple[Plan, Slots]:
+        room = self.room - self.room % DYNAMIC_BASE_ALIGNMENT if self.padded else self.room
+        attempts = []
+        for is_frugal in (False, True):
+            for plan in Evictor(values, movable, self.target, is_frugal).plans():
+                plan = prune(values, plan)
+                stays = find_stays(values, plan)
+                slots = assign_slots(stays, room // self._row_bytes)
+                shortfall = sum(stay.words * len(stay.transfers) for stay in slots.left_out)
+                attempts.append(((shortfall, sum(stay.words * stay.cost for stay in stays)), plan, slots))
+            if not min(score for score, _, _ in attempts)[0]:
+                break
+        _, plan, slots = min(attempts, key=lambda attempt: attempt[0])
+        return plan, slots
+
+    def _insert(self, code: Code, plan: Plan, slots: Slots) -> Code:
+        array = unused_name("__regfit_slots", code.function.text)
+        fresh = Fresh(code)
+        thread = _linear_thread_id(code, fresh)
+        start = fresh.compute("mov.u32", "b32", array)
+        bases = {
+            words: fresh.compute("mad.lo.u32", "b32", thread, str(words * WORD_BYTES), start)
+            for words, pool in slots.pools.items()
+            if pool
+        }
+        addresses = {
+            place: Address(bases[stay.words], slots.first_word(stay) * self._row_bytes)
+            for stay in slots.index
+            for place in stay.transfers
+        }
+        blocks = []
+        for block, ops in enumerate(code.blocks):
+            merged, done = [] if block else fresh.take(), 0
+            for place, transfer in enumerate(plan[block]):
+                if address := addresses.get((block, place)):
+                    merged += ops[done : transfer.index]
+                    done = transfer.index
+                    neighbour = ops[min(done, len(ops) - 1)] if ops else None
+                    merged.append(_access(transfer, code.registers[transfer.register], address, neighbour))
+            blocks.append([*merged, *ops[done:]])
+        size = _round_up(slots.words * self._row_bytes, DYNAMIC_BASE_ALIGNMENT if self.padded else 1)
+        declarations = (*code.declarations, f".shared .align 16 .b8 {array}[{size}];")
+        return replace(code.with_blocks(blocks, fresh.registers), declarations=declarations)
+
+
+def _movable(code: Code, values: Values) -> set[int]:
+    whole = {n for n, r in enumerate(code.registers) if r.bits in (16, 32, 64) and r.vector == 1}
+    return whole - values.constant - code.pinned - fusable_spans(values).keys()
+
+
+def _linear_thread_id(code: Code, fresh: Fresh) -> int:
+    x = fresh.compute("mov.u32", "b32", "%tid.x")
+    shape = code.function.directive(".reqntid")
+    if shape and all(extent == 1 for extent in shape[1:]):
+        return x
+    y, z, width, height = (
+        fresh.compute("mov.u32", "b32", r) for r in ("%tid.y", "%tid.z", "%ntid.x", "%ntid.y")
+    )
+    return fresh.compute("mad.lo.u32", "b32", fresh.compute("mad.lo.u32", "b32", z, height, y), width, x)
+
+
+def _access(transfer: Transfer, register: Register, address: Address, neighbour: Op | None) -> Op:
+    """Volatile, or ptxas would forward the stored register to the reload and keep it alive after all."""
+    location = neighbour.location if neighbour else ()
+    if not transfer.is_store:
+        return Op.build(f"ld.volatile.shared.b{register.bits}", transfer.register, address, location=location)
+    assert isinstance(address.base, int)
+    opcode = f"st.volatile.shared.b{register.bits}"
+    form = Form(opcode, facts_of(opcode), f"{opcode} \t[{HOLE}+{address.offset}], {HOLE};", (READ, READ))
+    return Op(form, (address.base, transfer.register), location)
+
+
+def _round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit

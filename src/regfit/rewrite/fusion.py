@@ -1,0 +1,39 @@
+"""Products that ptxas may fuse into an addition.
+
+A slot or a fence between the two would stop it, and change the last bits of the result. ptxas fuses only
+where that removes the `mul`: a product that has any other use is rounded and kept.
+"""
+
+from regfit.ptx.opcodes import may_fuse
+from regfit.ptx.values import Values
+
+# ptxas looks through these.
+_TRANSPARENT = ("mov", "neg")
+
+
+def fusable_spans(values: Values) -> dict[int, tuple[int, int]]:
+    """For each register that carries such a product, the positions of the `mul` and of its last `add`."""
+    spans: dict[int, tuple[int, int]] = {}
+    for position, op in enumerate(values.ops):
+        if may_fuse(op.opcode) and op.name == "mul":
+            carriers, last_addition = _follow(values, position)
+            for carrier in carriers:
+                first, last = spans.get(carrier, (position, position))
+                spans[carrier] = (first, max(last, last_addition))
+    return spans
+
+
+def _follow(values: Values, product: int) -> tuple[list[int], int]:
+    carriers, additions = list(values.ops[product].writes), []
+    for carrier in carriers:
+        for use in values.uses.get(carrier, ()):
+            user = values.ops[use]
+            # A product that is made outside a loop is not fused into it.
+            is_near = use > product and values.reach(product, use) == use
+            if is_near and user.name in _TRANSPARENT and len(user.writes) == 1:
+                carriers += [r for r in user.writes if r not in carriers]
+            elif is_near and may_fuse(user.opcode) and user.name != "mul":
+                additions.append(use)
+            elif carrier in values.definition:
+                return [], product
+    return (carriers, max(additions)) if additions else ([], product)

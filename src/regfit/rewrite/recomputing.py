@@ -1,0 +1,115 @@
+"""Write out a formula so that ptxas cannot tell that it has seen the value before.
+
+ptxas merges a plain copy of an expression with the original, and hoists it out of loops. So each formula
+takes an operand through `xor` with a zero that ptxas cannot see through: the upper half of `%nctaid.y`, which
+is at most 65,535. Squaring that zero gives a new unknown, which differs from one trip of a loop to the next.
+"""
+
+import re
+
+from regfit.ptx.code import HOLE, Address, Code, Op
+from regfit.ptx.syntax import parse_integer
+from regfit.ptx.values import Values
+from regfit.rewrite.formulas import Formula, Offset, Repeat, fits_wide_multiply, plain_term
+from regfit.rewrite.fresh import Fresh
+from regfit.rewrite.linear import Atom, Widening, signed
+
+_FLOAT_BITS = re.compile(r"0[fF]([0-9a-fA-F]{8})|0[dD]([0-9a-fA-F]{16})")
+
+
+class Recomputer:
+    def __init__(self, code: Code, values: Values) -> None:
+        self.values = values
+        self.fresh = Fresh(code)
+        self._zero = self.fresh.register("b32")
+        self.prologue = [
+            Op.build("mov.u32", self._zero, "%nctaid.y", location=self.fresh.location),
+            Op.build("shr.u32", self._zero, self._zero, "16", location=self.fresh.location),
+        ]
+        self._disguised: dict[int, int] = {}
+        self._is_renewed = False
+
+    def forget(self) -> None:
+        """Whatever follows gets a new disguise."""
+        self._disguised.clear()
+        self._is_renewed = False
+
+    def compute(self, formula: Formula) -> int:
+        if isinstance(formula, Offset):
+            return self._offset(formula)
+        assert isinstance(formula, Repeat)
+        op = formula.op
+        result = self.fresh.register(self.values.registers[op.writes[0]].type)
+        if op.writes[0] in self.values.constant and self._constant(op, result):
+            return result
+        names = {operand: self.compute(inner) for operand, inner in formula.operands.items()}
+        if not names and (operand := min(filter(self._can_disguise, op.reads), key=self._cost, default=None)):
+            names[operand] = self._disguise(operand)
+        self.fresh.add(op.renamed({**names, op.writes[0]: result}))
+        return result
+
+    def _constant(self, op: Op, result: int) -> bool:
+        bits, address = self.values.registers[op.writes[0]].bits, op.address
+        if op.name == "mov" and bits in (32, 64) and (pattern := bit_pattern(op, bits)) is not None:
+            self.fresh.add(Op.build(f"xor.b{bits}", result, self._fresh_zero(bits), str(pattern)))
+            return True
+        if op.name == "ld" and address and isinstance(address.base, str) and isinstance(op.operands[0], int):
+            start = self._disguise(self.fresh.compute("mov.u64", "b64", address.base))
+            self.fresh.add(Op.build(op.opcode, result, Address(start, address.offset), location=op.location))
+            return True
+        return False
+
+    def _offset(self, formula: Offset) -> int:
+        bits, terms = formula.rest.bits, dict(formula.rest.terms)
+        total: int | str = "0" if formula.anchor is None else formula.anchor
+        if formula.anchor is None and (start := plain_term(formula.rest)) is not None:
+            total = start.register
+            del terms[start]
+        for atom, coefficient in terms.items():
+            total = self._add_term(total, atom, coefficient, bits)
+        return self.fresh.compute(f"add.s{bits}", f"b{bits}", total, str(formula.rest.constant))
+
+    def _add_term(self, total: int | str, atom: Atom, coefficient: int, bits: int) -> int:
+        factor = self._disguise(atom.register)
+        narrow = "s32" if atom.widening is Widening.SIGNED else "u32"
+        if fits_wide_multiply(atom, coefficient):
+            return self.fresh.compute(f"mad.wide.{narrow}", "b64", factor, str(coefficient), total)
+        if atom.widening is not Widening.NONE:
+            factor = self.fresh.compute(f"cvt.{narrow[0]}64.{narrow}", "b64", factor)
+        return self.fresh.compute(f"mad.lo.s{bits}", f"b{bits}", factor, str(coefficient), total)
+
+    def _can_disguise(self, register: int) -> bool:
+        declared = self.fresh.registers[register]
+        return declared.bits in (32, 64) and declared.vector == 1
+
+    def _cost(self, register: int) -> tuple[bool, bool, int]:
+        is_constant = register in self.values.constant
+        return register not in self._disguised, is_constant, self.fresh.registers[register].bits
+
+    def _disguise(self, register: int) -> int:
+        if register not in self._disguised:
+            bits = self.fresh.registers[register].bits
+            self._disguised[register] = self.fresh.compute(
+                f"xor.b{bits}", f"b{bits}", register, self._fresh_zero(bits)
+            )
+        return self._disguised[register]
+
+    def _fresh_zero(self, bits: int) -> int:
+        if not self._is_renewed:
+            self.fresh.add(Op.build("mul.lo.u32", *[self._zero] * 3, location=self.fresh.location))
+            self._is_renewed = True
+        return self._zero if bits == 32 else self.fresh.compute("cvt.u64.u32", "b64", self._zero)
+
+
+def bit_pattern(move: Op, bits: int) -> int | None:
+    """The bits that a `mov` of an immediate sets, where the literal spells them out."""
+    target, source = move.operands
+    if not isinstance(target, int) or not isinstance(source, str) or HOLE in source:
+        return None
+    if match := _FLOAT_BITS.fullmatch(source):
+        digits = match[1] or match[2]
+        return signed(int(digits, 16), bits) if 4 * len(digits) == bits else None
+    try:
+        return None if ".f" in move.opcode else signed(parse_integer(source), bits)
+    except ValueError:
+        return None

@@ -1,0 +1,1 @@
+"""Recipes, candidates and their ranking: the search for a variant that fits."""

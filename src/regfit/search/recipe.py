@@ -1,0 +1,93 @@
+"""A recipe is the whole description of one variant: the same PTX, recipe and ptxas give the same cubin."""
+
+import re
+from dataclasses import dataclass, fields
+from typing import ClassVar
+
+from regfit.errors import InputError
+from regfit.rewrite.base import Pass
+from regfit.rewrite.bounds import Bounds
+from regfit.rewrite.demote import Demote
+from regfit.rewrite.exact import Exact
+from regfit.rewrite.fence import Fence
+from regfit.rewrite.remat import Remat
+from regfit.rewrite.schedule import Schedule
+from regfit.rewrite.sink import Sink
+from regfit.rewrite.spill_pragma import AddSpillPragma, DropSpillPragma
+
+VERSION = "v1"
+
+
+@dataclass(frozen=True)
+class UsageLevel(Pass):
+    """ptxas's `--register-usage-level`. It acts on the whole module."""
+
+    name: ClassVar[str] = "register-usage"
+    level: int
+
+
+_PASSES: dict[str, type[Pass]] = {
+    kind.name: kind
+    for kind in (
+        Exact,
+        DropSpillPragma,
+        Sink,
+        Remat,
+        Schedule,
+        Demote,
+        Fence,
+        Bounds,
+        AddSpillPragma,
+        UsageLevel,
+    )
+}
+_STEP = re.compile(r"([a-z-]+)\s*(?:\((.*)\))?")
+_SETTING = re.compile(r"(\w+)\s*(?:=\s*([0-9]{1,9}))?")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Prints as, for example, `v1: schedule(target=88); bounds(registers=96)`."""
+
+    passes: tuple[Pass, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{VERSION}: {'; '.join(map(str, self.passes)) or 'unchanged'}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Recipe":
+        version, _, steps = text.partition(":")
+        if version.strip() != VERSION:
+            raise InputError(f"this regfit reads recipes that begin with '{VERSION}:', not {text[:20]!a}")
+        if steps.strip() == "unchanged":
+            return cls()
+        return cls(tuple(_parse_step(step.strip()) for step in steps.split(";")))
+
+    def then(self, *passes: Pass) -> "Recipe":
+        return Recipe((*self.passes, *passes))
+
+    def uses(self, *kinds: type[Pass]) -> bool:
+        return any(isinstance(step, kinds) for step in self.passes)
+
+    @property
+    def ptxas_flags(self) -> tuple[str, ...]:
+        return tuple(f"--register-usage-level={s.level}" for s in self.passes if isinstance(s, UsageLevel))
+
+
+def _parse_step(text: str) -> Pass:
+    match = _STEP.fullmatch(text)
+    if not match or match[1] not in _PASSES:
+        raise InputError(f"a recipe has no step {text!a}; the steps are {', '.join(_PASSES)}")
+    kind = _PASSES[match[1]]
+    is_switch = {field.name: field.default is False for field in fields(kind)}
+    settings: dict[str, int] = {}
+    for setting in filter(None, map(str.strip, (match[2] or "").split(","))):
+        found = _SETTING.fullmatch(setting)
+        if not found or is_switch.get(found[1]) != (found[2] is None):
+            known = ", ".join(name if switch else f"{name}=N" for name, switch in is_switch.items())
+            raise InputError(f"{kind.name} has no setting {setting!a}; it takes {known or 'none'}")
+        settings[found[1]] = True if found[2] is None else int(found[2])
+    try:
+        return kind(**settings)
+    except TypeError:
+        raise InputError(f"the step {text!a} lacks a setting that it needs") from None

@@ -1,0 +1,62 @@
+"""Apply recipes to one kernel. Recipes that begin alike share the work."""
+
+from regfit.ptx.code import Code
+from regfit.ptx.emitting import emit
+from regfit.ptx.lowering import lower
+from regfit.ptx.syntax import Module
+from regfit.rewrite.base import CodePass, Pass, TextPass
+from regfit.rewrite.exact import Exact
+from regfit.search.recipe import Recipe
+from regfit.verify import verify
+
+
+class Variants:
+    def __init__(self, module: Module, kernel: str) -> None:
+        self.original = module
+        self.kernel = kernel
+        self._modules: dict[tuple[Pass, ...], Module] = {(): module}
+        self._codes: dict[tuple[Pass, ...], Code] = {}
+
+    def module(self, recipe: Recipe) -> Module:
+        """Not yet verified."""
+        return self._module(recipe.passes)
+
+    def code(self, recipe: Recipe) -> Code:
+        """The instructions after the recipe's last pass that changes any."""
+        passes = recipe.passes
+        while passes and not isinstance(passes[-1], CodePass) and passes not in self._codes:
+            passes = passes[:-1]
+        return self._code(passes)
+
+    def extended(self, recipe: Recipe, *passes: CodePass) -> Recipe:
+        """The recipe followed by those of the passes that change something."""
+        for step in passes:
+            before, longer = self._code(recipe.passes), recipe.then(step)
+            if self._code(longer.passes) is not before:
+                recipe = longer
+        return recipe
+
+    def prove(self, recipe: Recipe) -> None:
+        """Raises Unproved unless the variant computes what the original does."""
+        reference = Recipe(tuple(step for step in recipe.passes if isinstance(step, Exact)))
+        verify(self.module(reference), self.module(recipe), self.kernel)
+
+    def _module(self, passes: tuple[Pass, ...]) -> Module:
+        if passes in self._modules:
+            return self._modules[passes]
+        *earlier, last = passes
+        if isinstance(last, CodePass):
+            while earlier and isinstance(earlier[-1], CodePass):
+                earlier.pop()
+            return self._module(tuple(earlier)).with_functions(emit(self._code(passes)))
+        module = self._module(tuple(earlier))
+        return last.apply(module, self.kernel) if isinstance(last, TextPass) else module
+
+    def _code(self, passes: tuple[Pass, ...]) -> Code:
+        if passes not in self._codes:
+            if passes and isinstance(passes[-1], CodePass):
+                self._codes[passes] = passes[-1].apply(self._code(passes[:-1]))
+            else:
+                self._modules[passes] = module = self._module(passes)
+                self._codes[passes] = lower(module, module.function(self.kernel))
+        return self._codes[passes]
