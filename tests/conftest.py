@@ -1,5 +1,6 @@
 import ctypes
 import functools
+import subprocess
 import sys
 
 import pytest
@@ -42,3 +43,16 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and (reason := _why_no_gpu()):
             item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {reason}"))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process: `cli("fit", path, "--json")`."""
+    from regfit.cli.app import run
+
+    def invoke(*arguments):
+        status = run([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        return subprocess.CompletedProcess(arguments, status, captured.out, captured.err)
+
+    return invoke

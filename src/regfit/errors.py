@@ -23,3 +23,8 @@ class InputError(RegfitError):
 
 class ToolError(RegfitError):
     """One of NVIDIA's tools is missing, hangs or crashes."""
+
+
+def printable(text: str) -> str:
+    """Escape control characters: a message may quote the offending input, which can be anything at all."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from regfit.errors import InputError, ToolError
+from regfit.errors import InputError, ToolError, printable
 from regfit.hardware import architecture
 from regfit.toolchain.discovery import Tool
 from regfit.toolchain.nvcc_flags import FLAG_VARIABLES, NvccFlags, sort_flags
 from regfit.toolchain.process import run_tool
-from regfit.toolchain.rejections import printable
 from regfit.toolchain.scratch import scratch_folder
 
 _LOCATED_ERRORS = (

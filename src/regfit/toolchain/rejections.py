@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from regfit.errors import InputError
+from regfit.errors import InputError, printable
 from regfit.toolchain.discovery import Tool
 from regfit.toolchain.ptxas_log import Diagnostic
 
@@ -42,11 +42,6 @@ class AssemblyError(InputError):
         super().__init__(problem, file, line)
         self.diagnostics = tuple(diagnostics)
         self.log = log
-
-
-def printable(text: str) -> str:
-    """Escape control characters: compilers quote the offending input, which may be anything at all."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def first_error(diagnostics: Sequence[Diagnostic]) -> Diagnostic | None:

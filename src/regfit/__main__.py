@@ -1,0 +1,3 @@
+from regfit.cli import main
+
+main()

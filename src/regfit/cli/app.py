@@ -1,0 +1,64 @@
+"""Assemble the commands, and turn every failure into one message and an exit status.
+
+A command's module imports what does the work inside the command, so that the others start quickly.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from regfit.cli import fit
+from regfit.errors import RegfitError, printable
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    help="Explain a CUDA kernel's registers, and fit the kernel into a budget.",
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(fit.fit)
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"regfit {version('regfit')}")
+        raise typer.Exit
+
+
+@app.callback(invoke_without_command=True)
+def _top_level(
+    context: typer.Context,
+    _version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def run(arguments: Sequence[str]) -> int:
+    """What follows `--` is not parsed, and reaches the command through `options.passed_on`."""
+    split = arguments.index("--") if "--" in arguments else len(arguments)
+    own, passed_on = list(arguments[:split]), tuple(arguments[split + 1 :])
+    try:
+        status = app(own, prog_name="regfit", obj=passed_on, standalone_mode=False)
+    except typer.TyperException as error:
+        return _fail(f"{error.format_message()} (see --help)", as_json="--json" in own)
+    except RegfitError as error:
+        return _fail(str(error), as_json="--json" in own)
+    return status or 0
+
+
+def _fail(message: str, as_json: bool) -> int:
+    print(f"regfit: error: {printable(message)}", file=sys.stderr)
+    if as_json:
+        from regfit.render.document import print_document
+
+        print_document({"error": message})
+    return BAD_INPUT

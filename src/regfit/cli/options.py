@@ -1,0 +1,25 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Kernel = Annotated[
+    str | None,
+    typer.Option(metavar="PATTERN", help="Only kernels whose mangled or demangled name matches this glob."),
+]
+Arch = Annotated[str | None, typer.Option(metavar="sm_NN", help="The GPU architecture, such as sm_90.")]
+Threads = Annotated[int | None, typer.Option(metavar="T", help="Threads per block.")]
+DynamicSmem = Annotated[
+    int | None, typer.Option(metavar="BYTES", help="Dynamic shared memory per block, as launched.")
+]
+Ptxas = Annotated[Path | None, typer.Option(metavar="PATH", help="Use this ptxas.")]
+LinkFlags = Annotated[str, typer.Option(metavar="FLAGS", help="nvcc's flags for the device link step.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of text.")]
+
+
+def passed_on(context: typer.Context) -> tuple[str, ...]:
+    """What followed `--`."""
+    arguments: tuple[str, ...] = context.obj
+    return arguments
