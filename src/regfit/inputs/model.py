@@ -1,0 +1,138 @@
+"""What regfit knows about a build, whatever the input was. What an input cannot tell is None, never 0."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from regfit.binary.records import CalleeKind
+from regfit.hardware import Bounds
+from regfit.toolchain import Diagnostic
+
+InputKind = Literal["cuda", "ptx", "binary", "log"]
+Linkage = Literal["whole-program", "relocatable", "linked", "lto"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to build the inputs that are not built yet, and which architecture to keep of those that are."""
+
+    arch: str | None = None
+    flags: tuple[str, ...] = ()
+    """nvcc's for CUDA source, ptxas's for PTX."""
+    link_flags: tuple[str, ...] = ()
+    ptxas: Path | None = None
+
+
+@dataclass(frozen=True)
+class Callee:
+    """A function that a kernel may reach, and that was not inlined."""
+
+    name: str
+    demangled: str
+    kind: CalleeKind
+    registers: int | None = None
+    """None where the function was compiled into its kernel, and so has no count of its own."""
+    stack_bytes: int | None = None
+    spill_store_bytes: int | None = None
+    spill_load_bytes: int | None = None
+    calls: tuple[str, ...] = ()
+    recursive: bool = False
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    demangled: str
+    registers: int
+    stack_bytes: int | None = None
+    """The frame that ptxas prints for the kernel: its spills, local arrays and call arguments."""
+    cumulative_stack_bytes: int | None = None
+    """With the frames of its callees. None if that is unknown or unbounded."""
+    stack_unbounded: bool | None = None
+    shared_bytes: int | None = None
+    """Static, without what the system reserves."""
+    spill_store_bytes: int | None = None
+    spill_load_bytes: int | None = None
+    """The kernel's own spills to local memory, as ptxas prints them. Each callee has its own."""
+    shared_spill_store_bytes: int | None = None
+    shared_spill_load_bytes: int | None = None
+    local_bytes: int | None = None
+    """`lmem`, which old logs give in place of the stack and spill figures."""
+    bounds: Bounds | None = None
+    """The directives. Without PTX only the block size is known, and from a log not even that."""
+    recorded_cap: int | None = None
+    """The cap that the cubin records, 255 if there is none. It does not say which setting it came from."""
+    registers_before_link: int | None = None
+    uses_setmaxnreg: bool | None = None
+    callees: tuple[Callee, ...] = ()
+    """Everything that it may reach, directly or not."""
+    calls: tuple[str, ...] = ()
+    """The names of those that it calls directly."""
+    threads: int | None = None
+    dynamic_shared_bytes: int | None = None
+    """The launch, where the input records it, as a Triton cache does."""
+
+    @property
+    def undefined_callees(self) -> tuple[Callee, ...]:
+        """While there are any, the register count is provisional."""
+        return tuple(callee for callee in self.callees if callee.kind == "undefined")
+
+
+@dataclass(frozen=True)
+class Ptx:
+    """One PTX module of a build."""
+
+    name: str
+    read: Callable[[], str] = field(repr=False, compare=False)
+    """Gives the text. A library can hold far more PTX than should be kept in memory."""
+    ptxas_flags: tuple[str, ...] | None = None
+    """What ptxas was given for it, less the architecture."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why ptxas or nvlink gave no cubin. The build's diagnostics have the tool's own words."""
+
+    tool: Literal["ptxas", "nvlink"]
+    message: str
+    file: str | None = None
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Build:
+    """One cubin, or the attempt at one, for one architecture."""
+
+    input: str
+    """The path as the user gave it, or as it was found in their folder."""
+    kind: InputKind
+    arch: str | None
+    """Only a log can leave it unknown."""
+    kernels: tuple[Kernel, ...] = ()
+    member: str | None = None
+    """Where in a container it was found, such as `lib/libk.so: image 3`."""
+    linkage: Linkage | None = None
+    debug: bool | None = None
+    ptxas_version: tuple[int, ...] | None = None
+    ptxas_flags: tuple[str, ...] | None = None
+    """Less the architecture. Those of the first module, where several were linked."""
+    diagnostics: tuple[Diagnostic, ...] = ()
+    """Warnings, notes and errors of ptxas and nvlink."""
+    failure: Failure | None = None
+    """After a failed link, `kernels` are as they were before the link."""
+    ptx: tuple[Ptx, ...] = ()
+    read_cubin: Callable[[], bytes] | None = field(default=None, repr=False, compare=False)
+    sources: tuple[Path, ...] = ()
+    """The files that regfit compiled, with `options`. Empty if the input was built already."""
+    options: Options = Options()
+
+    def kernel(self, name: str) -> Kernel | None:
+        return next((kernel for kernel in self.kernels if kernel.name == name), None)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    builds: tuple[Build, ...]
+    notes: tuple[str, ...] = ()
+    """What was passed over, and why: a sentence each, for the user."""
