@@ -11,6 +11,7 @@ from regfit.hardware.architectures import (
 from regfit.hardware.cap_flags import CapFlags
 from regfit.hardware.limits import Adjustment, Bounds, Limit, LimitSource, register_limit
 from regfit.hardware.residency import Limiter, Occupancy, cap_for_bounds, occupancy, shared_room
+from regfit.hardware.steps import Step, lowest_useful_cap, staircase
 
 __all__ = [
     "ARCHITECTURES",
@@ -25,9 +26,12 @@ __all__ = [
     "LimitSource",
     "Limiter",
     "Occupancy",
+    "Step",
     "architecture",
     "cap_for_bounds",
+    "lowest_useful_cap",
     "occupancy",
     "register_limit",
     "shared_room",
+    "staircase",
 ]

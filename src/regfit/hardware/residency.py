@@ -6,7 +6,8 @@ from typing import Literal
 from regfit.errors import InputError
 from regfit.hardware.architectures import MAX_THREADS_PER_BLOCK, WARP_SIZE, Architecture, architecture
 
-Limiter = Literal["registers", "shared-memory", "warps", "blocks"]
+Limiter = Literal["registers", "shared-memory", "warps", "blocks", "block-size"]
+"""`block-size` is for a launch that the kernel's own `.maxntid` or `.reqntid` forbids."""
 
 # Fermi rounds these counts up to twice its usual unit.
 _FERMI_COARSE_COUNTS = frozenset({21, 22, 29, 30, 37, 38, 45, 46})
@@ -109,7 +110,7 @@ def cap_for_bounds(arch: Architecture | str, threads: int, blocks: int) -> int:
 
 def unchecked_cap(arch: Architecture, threads: int, blocks: int) -> int:
     """`cap_for_bounds`, also for the oversized blocks that ptxas accepts."""
-    arch = _as_compiled_for(arch)
+    arch = as_compiled_for(arch)
     warps = warps_in(threads)
     return next(
         registers
@@ -133,7 +134,7 @@ def warps_in(threads: int) -> int:
     return -(-threads // WARP_SIZE)
 
 
-def _as_compiled_for(arch: Architecture) -> Architecture:
+def as_compiled_for(arch: Architecture) -> Architecture:
     # sm_60 has two partitions, but its code must also run on the other Pascals, which have four.
     return replace(arch, register_partitions=4) if arch.family == "Pascal" else arch
 
@@ -146,7 +147,7 @@ def _registers_per_warp(arch: Architecture, registers: int) -> int:
 def _blocks_by_registers(arch: Architecture, warps: int, registers: int) -> int:
     per_warp = _registers_per_warp(arch, registers)
     # The launch check charges a block for the same number of warps in every partition.
-    charged = per_warp * _round_up(warps, _as_compiled_for(arch).register_partitions)
+    charged = per_warp * _round_up(warps, as_compiled_for(arch).register_partitions)
     if registers > arch.max_registers_per_thread or charged > arch.registers_per_block:
         return 0
     warps_per_partition = arch.registers_per_sm // arch.register_partitions // per_warp

@@ -1,0 +1,18 @@
+"""Small pieces of English that the messages share."""
+
+from collections.abc import Sequence
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def listed(items: Sequence[str], most: int = 4) -> str:
+    """`a, b and c`, or `a, b and 7 more`."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def sentences(*parts: str | None) -> str:
+    return " ".join(part for part in parts if part)
