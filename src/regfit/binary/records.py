@@ -1,6 +1,71 @@
-"""What a cubin records about its functions."""
+"""What a cubin records about itself and its functions. What it does not record is None."""
 
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 CalleeKind = Literal["device", "helper", "system", "undefined"]
 """The user's function, one of ptxas's own (division, square root), the driver's (printf), or unlinked."""
+
+# The driver supplies these when it loads a module; no link step does.
+_SYSTEM_CALLS = frozenset({"vprintf", "vfprintf", "malloc", "free", "__assertfail", "__assertfail_2"})
+_SYSTEM_PREFIXES = ("__cuda_syscall", "cnp", "__profile")
+
+
+class Spills(NamedTuple):
+    """Bytes, summed over the instructions as ptxas does."""
+
+    stores: int = 0
+    loads: int = 0
+    shared_stores: int = 0
+    shared_loads: int = 0
+
+
+@dataclass
+class Routine:
+    """A kernel, or a function that was not inlined."""
+
+    symbol: str
+    name: str
+    """Without what ptxas adds to the symbol of a copy."""
+    kind: Literal["kernel"] | CalleeKind
+    registers: int | None = None
+    frame_bytes: int | None = None
+    spills: Spills | None = None
+    calls: tuple[str, ...] = ()
+    """Symbols. A call through a pointer counts as a call to all that it may point to."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What only a kernel has."""
+
+    routine: Routine
+    registers: int
+    shared_bytes: int
+    stack_bytes: int | None
+    """With its callees' frames."""
+    stack_unbounded: bool
+    cap: int | None
+    maxntid: int | None
+    reqntid: int | None
+    uses_setmaxnreg: bool
+
+
+@dataclass(frozen=True)
+class Cubin:
+    arch: str
+    relocatable: bool
+    linked: bool
+    """Known only where the cubin names the tools that made it, as it does from CUDA 13."""
+    debug: bool
+    ptxas_version: tuple[int, ...] | None
+    ptxas_flags: tuple[str, ...] | None
+    kernels: tuple[Entry, ...]
+    routines: dict[str, Routine]
+    """By symbol."""
+
+
+def callee_kind(name: str, *, defined: bool) -> CalleeKind:
+    if not defined:
+        return "system" if name in _SYSTEM_CALLS or name.startswith(_SYSTEM_PREFIXES) else "undefined"
+    return "helper" if name.startswith("__cuda_") else "device"

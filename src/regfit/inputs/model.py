@@ -38,6 +38,8 @@ class Callee:
     spill_load_bytes: int | None = None
     calls: tuple[str, ...] = ()
     recursive: bool = False
+    symbol: str | None = None
+    """The name of its own code in the cubin. None where it was compiled into its kernel."""
 
 
 @dataclass(frozen=True)

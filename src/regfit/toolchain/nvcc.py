@@ -71,6 +71,18 @@ def compile_to_ptx(
         return Compilation(output.read_text("utf-8", "surrogateescape"), target.real, ptxas_flags, log)
 
 
+def compile_for_lto(nvcc: Tool, source: Path, arch: str, flags: Sequence[str] = ()) -> bytes:
+    """Compile `source` to a fatbin of the intermediate form that link-time optimisation takes."""
+    target = architecture(arch).name.removeprefix("sm_")
+    with scratch_folder() as folder:
+        output = folder / "output.fatbin"
+        driver = _Driver(nvcc, Path(source), sort_flags(flags), folder)
+        driver.run(
+            "-fatbin", "-rdc=true", f"-gencode=arch=compute_{target},code=lto_{target}", "-o", str(output)
+        )
+        return output.read_bytes()
+
+
 def nvcc_architectures(nvcc: Tool, source: Path, flags: Sequence[str] = ()) -> list[str]:
     """The architectures that nvcc builds for under `flags`. Each is an `arch` for `compile_to_ptx`."""
     with scratch_folder() as folder:

@@ -1,0 +1,158 @@
+"""Tell what each input is, and load it."""
+
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from regfit.binary.containers import HEAD_BYTES, is_container
+from regfit.errors import InputError
+from regfit.inputs.binaries import BinaryLoader
+from regfit.inputs.logs import load_log
+from regfit.inputs.model import Build, Loaded, Options
+from regfit.inputs.sources import build_cuda, build_ptx, build_ptx_file
+from regfit.inputs.triton_cache import with_neighbours
+from regfit.toolchain import find_tool
+
+MAX_TEXT_BYTES = 256 << 20
+MAX_FOLDER_FILES = 1_000_000
+
+_CUDA_SUFFIXES = frozenset({".cu", ".cuh", ".cpp", ".cc", ".cxx"})
+_STANDARD_INPUT = "-"
+_PTX_HEADER = re.compile(r"^[ \t]*\.version[ \t]+\d+\.\d+", re.MULTILINE)
+_UNKNOWN = (
+    "is not CUDA source, PTX, a binary with GPU code, or a log with the figures of `ptxas -v` or `nvlink -v`"
+)
+
+
+def load(paths: Sequence[str | Path], options: Options | None = None) -> Loaded:
+    """Load each input, building those that need it. `-` is the standard input."""
+    return _Loader(options or Options()).load([Path(path) for path in paths])
+
+
+class _Loader:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.binaries = BinaryLoader(options)
+        self.seen: set[Path] = set()
+
+    def load(self, paths: Sequence[Path]) -> Loaded:
+        sources = [path for path in paths if _is_cuda(path) and self._is_new(path)]
+        builds = build_cuda(sources, self.options) if sources else []
+        empty = []
+        for path in paths:
+            if not _is_cuda(path) and self._is_new(path):
+                self.binaries.other_archs.clear()
+                found = self._input(path)
+                builds += found
+                if not found:
+                    empty.append(InputError(self._why_empty(path), str(path)))
+        # A wildcard may well match a host-only object, but a check that passed on nothing would mislead.
+        if empty and not builds:
+            raise empty[0]
+        notes = [*map(str, empty), *self.binaries.notes, *self._unused_options(builds)]
+        return Loaded(tuple(builds), tuple(dict.fromkeys(notes)))
+
+    def _is_new(self, path: Path) -> bool:
+        """A library's links, such as `libk.so` to `libk.so.1`, are not more libraries."""
+        real = Path(os.path.realpath(path))
+        is_new = real not in self.seen
+        self.seen.add(real)
+        return is_new
+
+    def _input(self, path: Path) -> list[Build]:
+        try:
+            if str(path) == _STANDARD_INPUT:
+                return self._stream(sys.stdin.buffer, "<stdin>")
+            if path.is_dir():
+                return [build for file in _files_in(path) for build in self._found(file)]
+            if path.suffix.lower() == ".ptx" and path.is_file():
+                return [with_neighbours(build_ptx_file(path, self.options), path)]
+            with path.open("rb") as file:
+                return self._binary(file, path) if _is_binary(file) else self._stream(file, str(path))
+        except OSError as error:
+            raise InputError(f"cannot be read: {error.strerror}", str(error.filename or path)) from None
+
+    def _found(self, path: Path) -> list[Build]:
+        """In a folder, only what is built counts: source needs its own flags, and a log may be stale."""
+        if not path.is_file() or not self._is_new(path):
+            return []
+        if path.suffix == ".ptx":
+            return [] if path.with_suffix(".cubin").is_file() else self._input(path)
+        with path.open("rb") as file:
+            return self._binary(file, path) if _is_binary(file) else []
+
+    def _binary(self, file: IO[bytes], path: Path) -> list[Build]:
+        builds = self.binaries.load(file, str(path))
+        return [with_neighbours(build, path) for build in builds] if path.suffix == ".cubin" else builds
+
+    def _stream(self, file: IO[bytes], source: str) -> list[Build]:
+        """A log; or anything else that comes through a pipe or without its usual suffix."""
+        too_large = file.seekable() and os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES
+        data = b"" if too_large else file.read(MAX_TEXT_BYTES + 1)
+        if too_large or len(data) > MAX_TEXT_BYTES:
+            raise InputError(f"is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for text", source)
+        if is_container(data):
+            with tempfile.TemporaryFile() as copy:
+                copy.write(data)
+                return self.binaries.load(copy, source)
+        text = data.decode(json.detect_encoding(data), "replace")  # PowerShell saves output as UTF-16
+        if builds := load_log(text, source, self.options):
+            return builds
+        if _PTX_HEADER.search(text):
+            blank = Build(source, "ptx", self.options.arch, options=self.options)
+            return [
+                build_ptx(blank, text, source, self.options.flags, find_tool("ptxas", self.options.ptxas))
+            ]
+        if builds := load_log(text, source, Options()):
+            self.binaries.other_archs.update(build.arch for build in builds if build.arch)
+            return []
+        raise InputError(_UNKNOWN if text.strip() else "is empty", source)
+
+    def _why_empty(self, path: Path) -> str:
+        if archs := sorted(self.binaries.other_archs, key=lambda arch: (len(arch.rstrip("af")), arch)):
+            return f"has no code for {self.options.arch}, only for {', '.join(archs)}"
+        if self.binaries.met_lto:
+            return (
+                "holds only code for link-time optimisation, which has no registers yet; give the linked file"
+            )
+        if path.is_dir():
+            return "holds no built GPU kernels; to compile CUDA source, name its files"
+        return "holds no GPU kernels"
+
+    def _unused_options(self, builds: Sequence[Build]) -> Iterator[str]:
+        if self.options.flags and not any(build.kind in ("cuda", "ptx") for build in builds):
+            yield "the compiler flags were not used: every input was built already"
+        if self.options.link_flags and not any(b.sources and b.linkage in ("linked", "lto") for b in builds):
+            yield "the link flags had no effect: no CUDA source was linked"
+
+
+def _is_cuda(path: Path) -> bool:
+    return path.suffix.lower() in _CUDA_SUFFIXES and not os.path.isdir(path)  # noqa: PTH112 (it cannot raise)
+
+
+def _is_binary(file: IO[bytes]) -> bool:
+    if not file.seekable():
+        return False
+    head = file.read(HEAD_BYTES)
+    file.seek(0)
+    return is_container(head)
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """In a fixed order, and without following links to folders."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    count = 0
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        folders.sort()
+        count += len(names)
+        if count > MAX_FOLDER_FILES:
+            raise InputError(f"holds more than the limit of {MAX_FOLDER_FILES:,} files", str(folder))
+        yield from (Path(parent, name) for name in sorted(names))
