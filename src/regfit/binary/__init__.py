@@ -1,6 +1,8 @@
 """Read cubins and the files that contain them; SASS liveness and line tables."""
 
 from regfit.binary.cubin import kernel_code, read_cubin
-from regfit.binary.listing import Instruction, Listing, Place, Value
+from regfit.binary.instruction import Instruction, Place, registers_in
+from regfit.binary.listing import Listing
+from regfit.binary.values import Value
 
-__all__ = ["Instruction", "Listing", "Place", "Value", "kernel_code", "read_cubin"]
+__all__ = ["Instruction", "Listing", "Place", "Value", "kernel_code", "read_cubin", "registers_in"]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from regfit.binary.elf import unpack
-from regfit.binary.listing import Spill
+from regfit.binary.instruction import Spill
 
 _FIRST_WIDE, _FIRST_SPLIT_OFFSET = 70, 90
 _ACCESS_BYTES = (1, 1, 2, 2, 4, 8, 16, 16)

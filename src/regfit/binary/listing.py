@@ -1,79 +1,52 @@
 """A function's machine code, with what is live at each instruction. A set of registers is a bit mask."""
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterator
+from functools import cached_property
 
-Spill = Literal["store", "load", "shared-store", "shared-load"]
-ValueKind = Literal["address", "constant", "loaded", "accumulator", "index", "computed", "stack-pointer"]
+from regfit.binary.elf import Elf, Malformed
+from regfit.binary.flow import Flow
+from regfit.binary.instruction import STACK_POINTER, Instruction, Place, registers_in
+from regfit.binary.liveness import Liveness
+from regfit.binary.provenance import arch_number
+from regfit.binary.sass import Section, read_sections
+from regfit.binary.values import Value, ValueTracer
+from regfit.errors import InputError
+from regfit.toolchain import Tool
+from regfit.toolchain.nvdisasm import disassemble
 
+__all__ = ["Instruction", "Listing", "Place", "Value", "read_listings"]
 
-class Place(NamedTuple):
-    file: str
-    line: int
-
-
-class Instruction(NamedTuple):
-    offset: int
-    guard: str
-    """As `P0` or `!P0`, or empty."""
-    opcode: str
-    """With its modifiers: `LDG.E.128`."""
-    operands: str
-    reads: int
-    writes: int
-    routine: str
-    """The function that it belongs to. A kernel's code includes the callees that were compiled into it."""
-    target: str | None
-    """The label that it branches to, or the function that it calls."""
-    spill: Spill | None
-    source: tuple[Place, ...]
-    """The inline chain, innermost first. Empty without line information."""
-    ptx_line: int | None
-
-    @property
-    def mnemonic(self) -> str:
-        return self.opcode.partition(".")[0]
-
-    @property
-    def text(self) -> str:
-        guard = f"@{self.guard} " if self.guard else ""
-        return f"{guard}{self.opcode} {self.operands}".rstrip()
+_MOST_SELECTED = 2000  # which keeps the command line short enough for any system
 
 
-class Value(NamedTuple):
-    """Neighbouring registers that were made together, such as the halves of an address."""
-
-    registers: tuple[int, ...]
-    kind: ValueKind
-    definitions: tuple[int, ...]
-    """Indices of the instructions that may have written it. Empty for a function's argument."""
-    last_use: int | None
-    """The index of the last instruction, in the order of the code, that may read it."""
-
-
-@dataclass(frozen=True)
 class Listing:
-    name: str
-    instructions: list[Instruction]
-    live: list[int]
-    """For each instruction, the registers in use just after it: its results, and all that is read later."""
-    unknown_opcodes: frozenset[str] = frozenset()
-    """Those whose operand widths had to be guessed."""
+    def __init__(self, section: Section) -> None:
+        self.name = section.name
+        self.instructions = section.instructions
+        self._liveness = Liveness(Flow(section))
+        self._tracer = ValueTracer(self._liveness)
+        self.live = self._liveness.in_use()
+        """For each instruction, what is in use just after it: its results, and all that is read later."""
+        self.unknown_opcodes = frozenset(
+            instruction.mnemonic
+            for instruction, effects in zip(section.instructions, section.effects, strict=True)
+            if not effects.known
+        )
+        """Those whose operand widths had to be guessed."""
 
-    @property
+    @cached_property
     def counts(self) -> list[int]:
         return [mask.bit_count() for mask in self.live]
 
-    @property
+    @cached_property
     def peak(self) -> int:
         """The index of the first instruction at which the most registers are live."""
-        counts = self.counts
-        return counts.index(max(counts))
+        return self.counts.index(max(self.counts))
 
-    @property
+    @cached_property
     def allocated(self) -> int:
         """The highest register that the code names, plus one."""
-        named = 0
+        named = STACK_POINTER
         for instruction in self.instructions:
             named |= instruction.reads | instruction.writes
         return named.bit_length()
@@ -83,9 +56,30 @@ class Listing:
         return registers_in(~self.live[index] & ((1 << self.allocated) - 1))
 
     def values(self, index: int) -> list[Value]:
-        """What the registers that are live at this instruction hold."""
-        raise NotImplementedError
+        """What the registers that are live at this instruction hold, in their order."""
+        return self._tracer.values(index)
+
+    def call_site(self, index: int) -> int | None:
+        """For an instruction of a callee, the call whose registers count as live there: the costliest."""
+        return self._liveness.call_sites.get(self.instructions[index].routine)
 
 
-def registers_in(mask: int) -> list[int]:
-    return [number for number in range(mask.bit_length()) if mask >> number & 1]
+def read_listings(nvdisasm: Tool, cubin: bytes, names: Collection[str]) -> Iterator[Listing]:
+    """Disassemble the functions with these symbols, in one run, and analyse each when it is asked for."""
+    try:
+        elf = Elf(cubin)
+        functions = {
+            index: symbol.name
+            for index, symbol in enumerate(elf.symbols)
+            if symbol.is_function and symbol.section and not symbol.value
+        }
+    except Malformed as error:
+        raise InputError(f"damaged cubin: {error}") from None
+    wanted = [index for index, name in functions.items() if name in names]
+    if not wanted:
+        return
+    is_selective = len(wanted) < min(len(functions), _MOST_SELECTED)
+    text = disassemble(nvdisasm, cubin, wanted if is_selective else ())
+    for section in read_sections(text, arch_number(elf)):
+        if section.name in names:
+            yield Listing(section)

@@ -1,5 +1,6 @@
 """Turn whatever the user has, from source to a pasted log, into builds and their kernels."""
 
+from regfit.inputs.disassembly import listings
 from regfit.inputs.loading import load
 from regfit.inputs.model import Build, Callee, Failure, Kernel, Loaded, Options, Ptx
 from regfit.inputs.sources import rebuild, rebuild_ptx
@@ -12,6 +13,7 @@ __all__ = [
     "Loaded",
     "Options",
     "Ptx",
+    "listings",
     "load",
     "rebuild",
     "rebuild_ptx",

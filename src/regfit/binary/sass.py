@@ -1,0 +1,118 @@
+"""Read nvdisasm's text, one section of code at a time."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from regfit.binary.instruction import Instruction, Place, Spill
+from regfit.binary.operands import Effects, effects_of
+
+_SECTION = re.compile(r"^\s\.section\s+\.text\.([^,\s]+)", re.MULTILINE)
+_LINE = re.compile(
+    r"""^[ \t]*+(?:
+        /\*(?P<offset>[0-9a-f]{1,12})\*/[ \t{]*+(?:@(?P<guard>\S+)[ ]++)?(?P<opcode>[\w.]+)(?P<rest>[^;\n]*+)
+      | //\#\#[ ]File[ ]"(?P<file>[^\n]*?)",[ ]line[ ](?P<line>\d{1,10})
+      | (?P<label>[^\s:]++):
+    )""",
+    re.MULTILINE | re.VERBOSE,
+)
+_TARGET = re.compile(r"`\(([^)\s]+)\)")
+_BRANCH_TARGETS = re.compile(r'"(?:BRANCH_TARGETS|TARGET=) ?([^"]*)"')
+_INNER_PREFIX = re.compile(r"\$__internal_\d+_\$")
+_PTX_TEXT = ".nv_debug_ptx_txt"
+_SPILLS: dict[str, Spill] = {"STL": "store", "LDL": "load", "STS": "shared-store", "LDS": "shared-load"}
+
+
+@dataclass
+class Section:
+    name: str
+    is_kernel: bool
+    instructions: list[Instruction] = field(default_factory=list)
+    effects: list[Effects] = field(default_factory=list)
+    labels: dict[str, int] = field(default_factory=dict)
+    """The index of the instruction after each label, and of the first of each routine."""
+    tables: dict[int, list[str]] = field(default_factory=dict)
+    """Where each indirect branch may go."""
+
+
+def read_sections(text: str, arch: int) -> Iterator[Section]:
+    starts = list(_SECTION.finditer(text))
+    ends = [start.start() for start in starts[1:]] + [len(text)]
+    for start, end in zip(starts, ends, strict=False):
+        body = text[start.end() : end]
+        section = _Reader(Section(start[1], "STO_CUDA_ENTRY" in body), arch).read(body)
+        if section.instructions:
+            yield section
+
+
+class _Reader:
+    def __init__(self, section: Section, arch: int) -> None:
+        self.section = section
+        self.arch = arch
+        self.routine = section.name
+        self.source: tuple[Place, ...] = ()
+        self.chain: list[Place] = []
+        self.ptx_line: int | None = None
+
+    def read(self, body: str) -> Section:
+        for match in _LINE.finditer(body):
+            offset, guard, opcode, rest, file, line, label = match.groups()
+            if opcode:
+                self._instruction(int(offset, 16), guard or "", opcode, rest)
+            elif label:
+                self._label(label)
+            elif file.startswith(_PTX_TEXT):
+                self.ptx_line = int(line)
+            else:
+                self.chain.append(Place(file, int(line)))
+        self._drop_padding()
+        return self.section
+
+    def _label(self, label: str) -> None:
+        if not label.startswith("."):
+            label = self.routine = self._plain(label)
+            self.source, self.ptx_line = (), None
+        self.section.labels[label] = len(self.section.instructions)
+
+    def _instruction(self, offset: int, guard: str, opcode: str, rest: str) -> None:
+        if self.chain:
+            self.source, self.chain = tuple(self.chain), []
+        operands, _, annotation = rest.partition("(*")
+        operands = operands.replace(".reuse", "").strip(" \t}")
+        effects = effects_of(opcode, operands, self.arch)
+        target = None
+        # With a register, the name is only what the address is relative to.
+        if "`" in operands and not effects.reads and (named := _TARGET.search(operands)):
+            target = self._plain(named[1])
+        if table := annotation and _BRANCH_TARGETS.search(annotation):
+            self.section.tables[len(self.section.instructions)] = table[1].replace(",", " ").split()
+        spill = _SPILLS.get(opcode[:3]) if "SpillRefill" in annotation else None
+        self.section.effects.append(effects)
+        self.section.instructions.append(
+            Instruction(
+                offset,
+                "" if guard == "PT" else guard,
+                opcode,
+                operands,
+                effects.reads,
+                effects.writes,
+                self.routine,
+                target,
+                spill,
+                self.source,
+                self.ptx_line,
+            )
+        )
+
+    def _plain(self, symbol: str) -> str:
+        return _INNER_PREFIX.sub("", symbol.removeprefix(f"${self.section.name}$"))
+
+    def _drop_padding(self) -> None:
+        """Code ends in a branch to itself, and is filled up with NOPs."""
+        instructions, labels = self.section.instructions, self.section.labels
+        while len(instructions) > 1:
+            last = instructions[-1]
+            if last.opcode != "NOP" and labels.get(last.target or "") != len(instructions) - 1:
+                break
+            instructions.pop()
+            self.section.effects.pop()
