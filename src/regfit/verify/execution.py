@@ -1,0 +1,116 @@
+"""Run one block of one kernel on symbolic values, and note all that it does."""
+
+from typing import NamedTuple
+
+from regfit.verify.arithmetic import calculate
+from regfit.verify.effects import Effect
+from regfit.verify.instructions import Access, Instruction
+from regfit.verify.memory import Place, StoreName, Stores
+from regfit.verify.names import GLOBAL_MEMORY
+from regfit.verify.terms import UNSET, Terms
+
+State = dict[int, int]
+"""The value in each cell."""
+
+
+class Step(NamedTuple):
+    instruction: Instruction
+    values: tuple[int, ...]
+    """Of the sources."""
+    condition: int | None
+    position: int
+    """How many ordered instructions precede it in the block."""
+
+
+class Store(NamedTuple):
+    step: Step
+    after: tuple[int, int]
+    """The ordered instructions and the stores that it must follow."""
+
+
+class Run:
+    def __init__(
+        self, terms: Terms, block: int, state: State, bits: dict[StoreName, int], writers: dict[int, "Run"]
+    ) -> None:
+        """`writers` has, for each state of global memory that a block of this kernel leaves, that block's run."""
+        self.terms = terms
+        self.block = block
+        self.state = state
+        self.steps: list[Step] = []
+        self.ordered: list[Step] = []
+        self.stores: dict[StoreName, Store] = {}
+        self.loads: list[tuple[Step, int]] = []
+        """Each with the value that stands for what it reads."""
+        self._written = Stores(bits)
+        self._writers = writers
+        self._memory_before = state.get(GLOBAL_MEMORY, UNSET)
+        self._fences = 0
+        self._clobbers = 0
+
+    def execute(self, instructions: list[Instruction]) -> None:
+        terms, state = self.terms, self.state
+        for instruction in instructions:
+            values = [
+                state.get(s, UNSET) if isinstance(s, int) else terms.leaf(*s) for s in instruction.sources
+            ]
+            condition = None if instruction.guard is None else state.get(instruction.guard, UNSET)
+            if condition is not None and instruction.negated:
+                condition = terms.apply("not", (condition,))
+            step = Step(instruction, tuple(values), condition, len(self.ordered))
+            self.steps.append(step)
+            results = self._results(step)
+            if condition is not None:
+                before = [state.get(cell, UNSET) for cell in instruction.targets]
+                results = [terms.choice(condition, *pair) for pair in zip(results, before, strict=True)]
+            state.update(zip(instruction.targets, results, strict=True))
+        if self._clobbers or self._written.may_reach_global_memory:
+            state[GLOBAL_MEMORY] = terms.apply(("memory after", self.block))
+            self._writers[state[GLOBAL_MEMORY]] = self
+
+    def _results(self, step: Step) -> list[int]:
+        instruction, terms = step.instruction, self.terms
+        count = len(instruction.targets)
+        if instruction.arithmetic:
+            return [calculate(terms, instruction.arithmetic, step.values)]
+        if instruction.effect is Effect.PURE:
+            outcome = terms.apply(instruction.shape, step.values)
+        elif instruction.effect is Effect.SLOT:
+            # The further targets of a store are the slots of other sizes that it overwrites.
+            return [step.values[1], *[UNSET] * (count - 1)]
+        elif instruction.effect is Effect.MARKER:
+            return []
+        elif instruction.access:
+            outcome = self._access(step, instruction.access)
+        else:
+            outcome = terms.apply(("ordered", self.block, step.position))
+            self.ordered.append(step)
+            self._fences += instruction.effect is not Effect.WARP
+            self._clobbers += instruction.effect is Effect.CLOBBER
+        return [outcome] if count == 1 else [terms.apply(index, (outcome,)) for index in range(count)]
+
+    def _access(self, step: Step, access: Access) -> int:
+        base, offset = self.terms.split(access.width, step.values[0])
+        offset = (offset + access.offset) % (1 << access.width)
+        place = Place(access.space, base, access.width, offset, access.size)
+        effect = step.instruction.effect
+        if effect is Effect.STORE:
+            after = self._fences, self._written.overlapping(place)
+            self.stores[self._written.add(place)] = Store(step, after)
+            return UNSET
+        version: tuple[int, ...] = ()
+        if effect is Effect.LOAD:
+            version = self.block, self._fences, self._written.overlapping(place)
+        elif effect is Effect.READ_ONLY_LOAD:
+            version = self._last_change(place)
+        outcome = self.terms.apply((step.instruction.shape, place, version), (base, *step.values[1:]))
+        self.loads.append((step, outcome))
+        return outcome
+
+    def _last_change(self, place: Place) -> tuple[int, ...]:
+        """The latest writes that may have reached a place in global memory, in this block or before it."""
+        run = self
+        while not ((stores := run._written.overlapping(place)) or run._clobbers):
+            if run._memory_before not in self._writers:
+                return (run._memory_before,)
+            run = self._writers[run._memory_before]
+        return run.block, run._clobbers, stores

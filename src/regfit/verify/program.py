@@ -1,0 +1,110 @@
+"""A kernel's body as blocks of decoded instructions.
+
+A block begins at each label that something branches to, and after each branch, even if it stays empty. So the
+numbering of blocks depends on the branches alone, and not on where the other instructions stand.
+"""
+
+from dataclasses import dataclass, field
+
+from regfit.ptx.declarations import Variable, declared_by
+from regfit.ptx.syntax import Function, Kind, Statement
+from regfit.verify.instructions import Decoder, Instruction
+from regfit.verify.labels import Labels, ends_block
+from regfit.verify.names import Names
+from regfit.verify.spelling import is_spill_pragma, spelling
+from regfit.verify.unproved import Unproved, quote
+
+SLOTS = "slots"
+
+
+@dataclass(slots=True)
+class Block:
+    instructions: list[Instruction] = field(default_factory=list)
+    successors: list[int] = field(default_factory=list)
+
+
+class Program:
+    def __init__(self, function: Function, original: "Program | None" = None) -> None:
+        """Given the original, a shared array that it lacks is taken for the slots."""
+        self.function = function
+        self.names = Names()
+        self.decoder = Decoder(self.names)
+        self.blocks = [Block()]
+        self.directives: list[Statement] = []
+        """Those that must be kept: all but registers, line information and the slots."""
+        self.pragma_blocks: list[int] = []
+        self.variables: dict[str, Variable] = {}
+        """By identity, without the registers."""
+        self.slots: Statement | None = None
+        self._taken = original and {variable.name for variable in original.variables.values()}
+        self._labels = Labels(function.body)
+        self._next_load_pragma = ""
+        self._read_body()
+
+    def _read_body(self) -> None:
+        starts: dict[int, int] = {}
+        jumps: list[tuple[Block, list[int]]] = []
+        for position, statement in enumerate(self.function.body):
+            if statement.kind is Kind.INSTRUCTION:
+                self._add_instruction(statement, position in self._labels.jumps)
+                if ends_block(statement):
+                    jumps.append((self.blocks[-1], self._labels.jumps.get(position, [])))
+                    self._begin_block(falls_through=bool(statement.guard))
+            elif position in self._labels.targets:
+                self._begin_block(falls_through=True)
+                starts[position] = len(self.blocks) - 1
+            elif statement.kind is Kind.OPEN:
+                self.names.open()
+            elif statement.kind is Kind.CLOSE:
+                self.names.close()
+            elif statement.kind is Kind.DIRECTIVE:
+                self._add_directive(statement, self.function.body[position - 1])
+        for block, targets in jumps:
+            block.successors += [starts[target] for target in targets]
+
+    def _begin_block(self, falls_through: bool) -> None:
+        if falls_through:
+            self.blocks[-1].successors.append(len(self.blocks))
+        self.blocks.append(Block())
+
+    def _add_instruction(self, statement: Statement, is_jump: bool) -> None:
+        operands = statement.operands
+        instruction = self.decoder.decode(statement, operands[:-1] if is_jump else operands)
+        if self._next_load_pragma:
+            instruction.shape += self._next_load_pragma
+            self._next_load_pragma = ""
+        self.blocks[-1].instructions.append(instruction)
+
+    def _add_directive(self, statement: Statement, previous: Statement) -> None:
+        if statement.name in (".loc", ".branchtargets") or is_spill_pragma(statement):
+            return
+        if statement.name == ".pragma" and "used_bytes_mask" in statement.arguments:
+            self._next_load_pragma = f" {spelling(statement)}"
+            return
+        variables = declared_by(statement)
+        if variables and variables[0].space == "reg":
+            for variable in variables:
+                self.names.declare(variable)
+        elif self._is_slots(variables):
+            self.slots = statement
+            self.names.declare(variables[0], SLOTS)
+        else:
+            self._keep(statement, variables, previous)
+
+    def _is_slots(self, variables: list[Variable]) -> bool:
+        if self._taken is None or self.slots or len(variables) != 1:
+            return False
+        return variables[0].space == "shared" and variables[0].name not in self._taken
+
+    def _keep(self, statement: Statement, variables: list[Variable], previous: Statement) -> None:
+        if statement.name in (".callprototype", ".calltargets"):
+            if previous.kind is not Kind.LABEL:
+                raise Unproved(f"{quote(statement)} has lost its label")
+            variables = [Variable(previous.name, "label", "", 1, None, "", False, "")]
+        elif statement.name == ".pragma":
+            self.pragma_blocks.append(len(self.blocks) - 1)
+        self.directives.append(statement)
+        for variable in variables:
+            identity = str(len(self.variables))
+            self.variables[identity] = variable
+            self.names.declare(variable, identity)

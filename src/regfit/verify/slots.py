@@ -1,0 +1,116 @@
+"""The added shared array. Each slot is treated as one more register, and then shown to behave as one."""
+
+import re
+from collections import defaultdict
+from itertools import pairwise
+
+from regfit.ptx.declarations import declared_by
+from regfit.verify.effects import Effect
+from regfit.verify.execution import Run
+from regfit.verify.instructions import Access, Instruction, Leaf, split_address
+from regfit.verify.program import SLOTS, Program
+from regfit.verify.terms import Terms
+from regfit.verify.unproved import Unproved, quote
+
+_ARRAY = Leaf(32, f"<{SLOTS}:0>")
+_ACCESS = re.compile(
+    r"ld\.volatile\.shared\.b(16|32|64) #\1,\[#32[^,]*|st\.volatile\.shared\.b(16|32|64) \[#32[^,]*,#\2"
+)
+_ALIGNMENT = re.compile(r"\.align\s+([1-9]\d*)\b")
+
+
+def added_bytes(program: Program) -> int:
+    if program.slots is None:
+        return 0
+    (array,) = declared_by(program.slots)
+    length = re.fullmatch(r"\[([1-9]\d*)\]", array.dimensions)
+    if not length or (array.type, array.vector, array.count, array.is_extern) != ("b8", 1, None, False):
+        raise Unproved(f"{quote(program.slots)} is not in the original, and is no array of slots")
+    return int(length[1])
+
+
+def promote_slots(program: Program) -> None:
+    """Turns what looks like an access to a slot into a copy. `check_slots` must then confirm the guess."""
+    if program.slots is None:
+        return
+    instructions = [instruction for block in program.blocks for instruction in block.instructions]
+    pointers = _pointers(instructions)
+    found: list[tuple[Instruction, int, int]] = []
+    cells: dict[int, dict[int, int]] = defaultdict(dict)
+    for instruction in instructions:
+        if (match := _ACCESS.fullmatch(instruction.shape)) and instruction.sources[0] in pointers:
+            address = split_address(instruction.statement.operands[1 if match[1] else 0])
+            if address:
+                offset, size = address[1], int(match[1] or match[2]) // 8
+                if size not in cells[offset]:
+                    cells[offset][size] = program.names.new_cell(f"the slot at {offset}")
+                found.append((instruction, offset, size))
+    for instruction, offset, size in found:
+        instruction.effect, instruction.access = Effect.SLOT, Access("shared", 32, offset, size)
+        cell = cells[offset][size]
+        if instruction.targets:
+            instruction.sources += (cell,)
+        else:
+            instruction.targets = (cell, *(other for other in cells[offset].values() if other != cell))
+
+
+def _pointers(instructions: list[Instruction]) -> set[int | Leaf]:
+    """The registers that are anywhere calculated from the array's address."""
+    derived: dict[int | Leaf, list[int]] = defaultdict(list)
+    for instruction in instructions:
+        if instruction.arithmetic:
+            for source in instruction.sources:
+                derived[source] += instruction.targets
+    found: set[int | Leaf] = set()
+    waiting = list(derived[_ARRAY])
+    while waiting:
+        if (cell := waiting.pop()) not in found:
+            found.add(cell)
+            waiting += derived[cell]
+    return found
+
+
+def check_slots(program: Program, runs: list[Run], terms: Terms) -> None:
+    """Every access goes to `array + offset + stride × thread`, and no two such rows share a byte."""
+    if program.slots is None:
+        return
+    threads = program.function.most_threads
+    if threads is None:
+        raise Unproved("shared slots need .maxntid or .reqntid, so that a larger block fails to launch")
+    length = added_bytes(program)
+    aligned = _ALIGNMENT.search(f"{program.slots.name} {program.slots.arguments}")
+    alignment = int(aligned[1]) if aligned else 1
+    strides = _strides(program, terms)
+    rows: dict[tuple[int, int], Instruction] = {}
+    for step in (step for run in runs for step in run.steps if step.instruction.effect is Effect.SLOT):
+        instruction, stride = step.instruction, strides.get(step.values[0])
+        assert instruction.access
+        offset, size = instruction.access.offset, instruction.access.size
+        if stride is None or stride < size:
+            raise Unproved(f"the address in {quote(instruction.statement)} is not private to the thread")
+        if offset % size or alignment % size:
+            raise Unproved(f"{quote(instruction.statement)} is misaligned")
+        if offset < 0 or offset + stride * threads > length:
+            raise Unproved(f"{quote(instruction.statement)} leaves the slots in a block of {threads} threads")
+        rows[offset, stride] = instruction
+    for (offset, stride), following in pairwise(sorted(rows)):
+        if offset + stride * threads > following[0]:
+            first, second = quote(rows[offset, stride].statement), quote(rows[following].statement)
+            raise Unproved(f"the slots of {first} and {second} overlap in a block of {threads} threads")
+
+
+def _strides(program: Program, terms: Terms) -> dict[int, int]:
+    """The bases that give each thread of a block its own place, with the distance between those places."""
+    x, y, z, width, height = (
+        terms.leaf(32, f"%{n}") for n in ("tid.x", "tid.y", "tid.z", "ntid.x", "ntid.y")
+    )
+    row = terms.sum(32, terms.product(32, z, height), y)
+    thread_ids = [terms.sum(32, terms.product(32, row, width), x)]
+    required = program.function.directive(".reqntid")
+    if required and all(extent == 1 for extent in required[1:]):
+        thread_ids.append(x)
+    return {
+        terms.sum(32, terms.leaf(*_ARRAY), terms.scaled(32, thread, stride)): stride
+        for thread in thread_ids
+        for stride in (2, 4, 8)
+    }

@@ -1,0 +1,126 @@
+"""What a kernel uses outside its own body: the module's header, variables and device functions."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from itertools import zip_longest
+from math import prod
+
+from regfit.ptx.declarations import Variable, declared_by
+from regfit.ptx.syntax import NAME_IN_OPERAND, Function, Kind, Module, Statement, parse_integer
+from regfit.verify.names import bits_of
+from regfit.verify.spelling import is_same, is_spill_pragma, spelling
+from regfit.verify.unproved import Unproved, quote
+
+STATIC_SHARED_LIMIT = 48 * 1024
+DYNAMIC_ALIGNMENT = 1024
+"""Kernels rely on the base of dynamic shared memory modulo this, whatever they declare."""
+
+_Item = Function | Statement
+
+
+class Surroundings:
+    def __init__(self, module: Module, kernel: Function) -> None:
+        declarations = _declarations(module)
+        self.names: set[str] = set()
+        """Every name that the kernel mentions, itself or through what it names."""
+        self.items: dict[str, list[_Item]] = {}
+        self.statements: list[Statement] = []
+        waiting = [kernel.body]
+        while waiting:
+            statements = waiting.pop()
+            self.statements += statements
+            mentioned = set(NAME_IN_OPERAND.findall(" ".join(s.arguments for s in statements))) - self.names
+            self.names |= mentioned
+            for name in mentioned & declarations.keys():
+                self.items[name] = declarations[name]
+                waiting += [
+                    item.body if isinstance(item, Function) else [item] for item in declarations[name]
+                ]
+
+    @property
+    def sets_registers(self) -> bool:
+        return any(statement.name.startswith("setmaxnreg") for statement in self.statements)
+
+    def check_same(self, other: "Surroundings") -> None:
+        for name, items in self.items.items():
+            others = other.items.get(name, items)
+            if len(items) != len(others) or not all(map(is_same, items, others)):
+                raise Unproved(f"{name}, which it uses, has changed")
+            if any(isinstance(item, Statement) and item.name == ".reg" for item in items):
+                raise Unproved(f"{name} is a register declared outside any function")
+        if lost := (self.items.keys() ^ other.items.keys()) & self.names & other.names:
+            raise Unproved(f"{min(lost)}, which it uses, is declared in only one of the modules")
+
+    def check_room(self, added: int) -> None:
+        """For a kernel whose static shared memory grows, by slots of `added` bytes or at ptxas's will."""
+        if sizes := self.names & {"%total_smem_size", "%aggr_smem_size"}:
+            raise Unproved(f"it reads {min(sizes)}, which added shared memory would change")
+        if not added:
+            return
+        shared = list(self._shared_variables())
+        if added % DYNAMIC_ALIGNMENT and any(_is_dynamic(variable) for variable in shared):
+            raise Unproved(f"{added} bytes of slots move dynamic shared memory modulo {DYNAMIC_ALIGNMENT}")
+        total = sum(_size(variable) for variable in shared if not _is_dynamic(variable))
+        if total > STATIC_SHARED_LIMIT:
+            raise Unproved(f"with the slots, static shared memory takes {total} bytes, which is over 48 KiB")
+
+    def _shared_variables(self) -> Iterator[Variable]:
+        for statement in self.statements:
+            if statement.kind is Kind.DIRECTIVE and "shared" in statement.text:
+                yield from (v for v in declared_by(statement) if v.space == "shared" and v.name in self.names)
+
+
+def check_header(original: Module, rewritten: Module) -> None:
+    if rewritten.version < original.version:
+        raise Unproved(".version has fallen")
+    old, new = (
+        [spelling(s) for s in module.statements if s.name in (".target", ".address_size")]
+        for module in (original, rewritten)
+    )
+    if old != new:
+        raise Unproved(".target or .address_size has changed")
+
+
+def check_rest(original: Module, rewritten: Module, kernels: Collection[str]) -> None:
+    """All but the named kernels is as it was."""
+    for old, new in zip_longest(_comparable(original.items), _comparable(rewritten.items)):
+        if isinstance(old, Function) and isinstance(new, Function) and old.name == new.name:
+            if old.name in kernels and old.body and new.body:
+                continue
+        if old is None or new is None or not is_same(old, new):
+            item = old or new
+            name = item.name if isinstance(item, Function) else quote(item)
+            raise Unproved(f"the module has changed outside the rewritten kernels, at {name}")
+
+
+def _comparable(items: Iterable[_Item]) -> list[_Item]:
+    return [i for i in items if isinstance(i, Function) or not (i.name == ".version" or is_spill_pragma(i))]
+
+
+def _declarations(module: Module) -> dict[str, list[_Item]]:
+    """Kernels are left out: one can be launched from another, but shares nothing with it."""
+    found: dict[str, list[_Item]] = defaultdict(list)
+    for item in module.items:
+        if isinstance(item, Function):
+            names = [] if item.is_kernel else [item.name]
+        elif item.name == ".alias":
+            names = item.operands[:1]
+        else:
+            names = [variable.name for variable in declared_by(item)]
+        for name in names:
+            found[name].append(item)
+    return found
+
+
+def _is_dynamic(variable: Variable) -> bool:
+    return variable.is_extern or "[]" in variable.dimensions
+
+
+def _size(variable: Variable) -> int:
+    try:
+        extents = [
+            parse_integer(text) for text in variable.dimensions.replace("[", " ").replace("]", " ").split()
+        ]
+    except ValueError as error:
+        raise Unproved(f"the size of {variable.name} cannot be read") from error
+    return prod(extents) * variable.vector * bits_of(variable.type) // 8
