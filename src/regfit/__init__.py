@@ -11,16 +11,30 @@ from regfit.errors import InputError, RegfitError, ToolError
 
 if TYPE_CHECKING:
     from regfit.diagnose.finding import Finding
+    from regfit.search.budget import Budget
+    from regfit.search.entry import fit
+    from regfit.search.figures import Figures
+    from regfit.search.results import FitResult, KernelFit
 
 __all__ = [
+    "Budget",
+    "Figures",
     "Finding",
+    "FitResult",
     "InputError",
+    "KernelFit",
     "RegfitError",
     "ToolError",
+    "fit",
 ]
 
 _HOMES = {
+    "Budget": "regfit.search.budget",
+    "Figures": "regfit.search.figures",
     "Finding": "regfit.diagnose.finding",
+    "FitResult": "regfit.search.results",
+    "KernelFit": "regfit.search.results",
+    "fit": "regfit.search.entry",
 }
 
 if not TYPE_CHECKING:

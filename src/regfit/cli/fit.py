@@ -28,9 +28,41 @@ def fit(
     ptxas: options.Ptxas = None,
     link_flags: options.LinkFlags = "",
     json: options.Json = False,
-) -> None:
+) -> int:
     """Rewrite kernels to fit a register budget without spilling.
 
     The budget is --registers, or --threads with --blocks, or else each kernel's own launch bounds.
     Flags after -- go to nvcc for CUDA source, and to ptxas for PTX.
     """
+    import regfit
+    from regfit.render.document import print_document
+    from regfit.render.fit import fit_document, print_fit
+    from regfit.render.progress import progress_bar
+    from regfit.render.terminal import terminal
+    from regfit.search.results import check_output
+
+    if link_flags:
+        typer.echo("regfit: fit links nothing, so --link-flags has no effect", err=True)
+    check_output(output, source)
+    with progress_bar() as progress:
+        result = regfit.fit(
+            source,
+            registers=registers,
+            threads=threads,
+            blocks=blocks,
+            kernel=kernel,
+            arch=arch,
+            dynamic_smem=dynamic_smem,
+            use_shared=not no_shared,
+            allow_spills=allow_spills,
+            exact=exact,
+            ptxas=ptxas,
+            flags=options.passed_on(context),
+            progress=progress,
+        )
+    result.write(output)
+    if json:
+        print_document(fit_document(result, output))
+    else:
+        print_fit(terminal(), result, output)
+    return 0 if result.goal_met else 1

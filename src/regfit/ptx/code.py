@@ -91,7 +91,7 @@ class Op:
 
     @classmethod
     def build(cls, opcode: str, *operands: int | str | Address, location: Location = ()) -> Self:
-        """An unguarded instruction that writes its first operand. An `int` is a register, a `str` a literal."""
+        """An unguarded instruction that writes its first operand. An `int` is a register, a `str` is text."""
         registers: list[int] = []
         roles, shapes, texts, address = [], [], [], None
         for position, operand in enumerate(operands):

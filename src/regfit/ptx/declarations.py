@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from math import prod
 
-from regfit.ptx.syntax import IDENTIFIER, Kind, Statement, split_operands
+from regfit.ptx.syntax import IDENTIFIER, Kind, Statement, parse_integer, split_operands
 
 STATE_SPACES = frozenset({"reg", "param", "local", "shared", "global", "const", "tex"})
 
@@ -12,6 +13,7 @@ _QUALIFIER = re.compile(r"\s*\.(?:align\s*(\d\w*)|attribute\s*\((?:[^()]|\([^()]
 _DECLARATOR = re.compile(
     rf"({IDENTIFIER})\s*(?:<\s*(\d{{1,9}})\s*>)?\s*((?:\[[^\]]*\]\s*)*)(?:=(.*))?", _FLAGS
 )
+_EXTENT = re.compile(r"\[(0[xX][0-9a-fA-F]+|0[0-7]*|[1-9][0-9]*)U?\]")
 _TYPE = re.compile(r"pred|[bsuf]\d+(?:x\d)?|bf16(?:x2)?|texref|samplerref|surfref")
 
 
@@ -30,6 +32,13 @@ class Variable:
     """`[16][4]`, `[]`, or nothing."""
     is_extern: bool
     initialiser: str
+
+    @property
+    def size(self) -> int:
+        """In bytes. A dimension that is no plain number counts as 1."""
+        bits = prod(map(int, re.findall(r"\d+", self.type)))
+        extents = map(parse_integer, _EXTENT.findall(self.dimensions))
+        return bits // 8 * self.vector * (self.count or 1) * prod(extents)
 
 
 def declared_by(statement: Statement) -> list[Variable]:

@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
 
-from regfit.ptx.declarations import declared_by
+from regfit.ptx.declarations import Variable, declared_by
 from regfit.ptx.syntax import NAME_IN_OPERAND, Function, Kind, Module, Statement
 
 # ptxas and the driver supply these; no link step does.
 _SYSTEM_CALLS = frozenset({"vprintf", "vfprintf", "malloc", "free", "__assertfail", "__assertfail_2"})
+_WIDEST_ACCESS = 16
 _INDIRECT_CALL = re.compile(r"\.call(prototype|targets)")
 
 
@@ -17,8 +19,33 @@ class Needs:
     """The kernel, and every function that it may reach."""
     unresolved: tuple[str, ...]
     """Functions that it names and that another file must define."""
-    uses_dynamic_shared: bool
+    variables: tuple[Variable, ...]
+    """Those of the module that these functions name, and their own shared and external ones."""
     names: frozenset[str]
+
+    @property
+    def uses_dynamic_shared(self) -> bool:
+        return any(variable.space == "shared" and variable.is_extern for variable in self.variables)
+
+    @property
+    def declared_shared_bytes(self) -> int:
+        """The most that the static shared variables can take, in whatever order they are laid out."""
+        static = (v for v in self.variables if v.space == "shared" and not v.is_extern)
+        return sum(-(-variable.size // _WIDEST_ACCESS) * _WIDEST_ACCESS for variable in static)
+
+    @property
+    def needs_linking(self) -> bool:
+        return bool(self.unresolved) or any(v.is_extern and v.space != "shared" for v in self.variables)
+
+    @property
+    def may_recurse(self) -> bool:
+        if any(_calls_indirectly(function) for function in self.functions):
+            return True
+        try:
+            TopologicalSorter({f.name: _names_in(f) for f in self.functions}).prepare()
+        except CycleError:
+            return True
+        return False
 
     def runs(self, opcode: str) -> bool:
         return any(s.name.startswith(opcode) for f in self.functions for s in f.instructions())
@@ -32,7 +59,7 @@ def needs_of(module: Module, kernel: Function) -> Needs:
     for function in functions:
         pending = _names_in(function)
         # A pointer made anywhere can reach an indirect call.
-        if any(_INDIRECT_CALL.match(s.name) for s in function.body):
+        if _calls_indirectly(function):
             pending |= {name for name, f in defined.items() if not f.is_kernel}
         while pending:
             name = pending.pop()
@@ -46,14 +73,12 @@ def needs_of(module: Module, kernel: Function) -> Needs:
             elif name in aliases:
                 pending.add(aliases[name])
     prototypes = {item.name for item in module.items if isinstance(item, Function)} - defined.keys()
-    own_variables = [v for f in functions for s in f.body if s.name == ".extern" for v in declared_by(s)]
+    declarations = (s for f in functions for s in f.body if s.name in (".extern", ".shared"))
+    own_variables = [variable for statement in declarations for variable in declared_by(statement)]
     return Needs(
         functions=(kernel, *sorted(functions[1:], key=lambda function: function.line)),
         unresolved=tuple(sorted((prototypes & names) - _SYSTEM_CALLS - aliases.keys())),
-        uses_dynamic_shared=any(
-            v.space == "shared" and v.is_extern and v.name in names
-            for v in (*variables.values(), *own_variables)
-        ),
+        variables=tuple(v for v in (*variables.values(), *own_variables) if v.name in names),
         names=frozenset(names),
     )
 
@@ -77,6 +102,10 @@ def isolate(module: Module, kernel: Function) -> Module:
 def _is_dispensable(kernel: Function, needed: set[str], named: set[str]) -> bool:
     labels = (s.name for s in kernel.body if s.kind is Kind.LABEL)
     return kernel.name not in needed and kernel.name not in named and named.isdisjoint(labels)
+
+
+def _calls_indirectly(function: Function) -> bool:
+    return any(_INDIRECT_CALL.match(statement.name) for statement in function.body)
 
 
 def _names_in(function: Function) -> set[str]:

@@ -15,7 +15,7 @@ _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _TRIVIA = rf"(?:\s++|{_COMMENT}|\#[ \t]*+(?:line|\d)[^\n]*+)*+"
 _UNTIL_SEMICOLON = rf'(?:[^;/"]++|{_COMMENT}|/(?![/*])|{_STRING})*+'
 _PARENTHESISED = rf"\((?:[^()/;]++|{_COMMENT}|/(?![/*]))*+\)"
-_NUMBER = r"\d\w*+"
+_NUMBER = r"(?:0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[0-7]{0,22}|[1-9][0-9]{0,19})U?\b"
 _PLACE = r"\d++\s++\d++\s++\d++"
 _LOC = (
     rf"(?:\s*+\d++){{2,3}}+"
@@ -63,11 +63,10 @@ _MODULE_ARGUMENTS = {
 }
 _TERMINATED_ARGUMENTS = re.compile(rf"({_UNTIL_SEMICOLON});", _FLAGS)
 _MODULE_KEYWORD = re.compile(r"\.[A-Za-z_]\w*+|@@DWARF", _FLAGS)
-_SIGNATURES_OF_OTHER_FORMATS = {
+_SIGNATURES_OF_OTHER_FORMATS: dict[str | tuple[str, ...], str] = {
     "\x7fELF": "it is a compiled binary (ELF)",
     "P\udcedU\udcba": "it is a fatbin",
-    "\udcff\udcfe": "it is saved as UTF-16; save it as UTF-8 or ASCII",
-    "\udcfe\udcff": "it is saved as UTF-16; save it as UTF-8 or ASCII",
+    ("\udcff\udcfe", "\udcfe\udcff"): "it is saved as UTF-16; save it as UTF-8 or ASCII",
 }
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from math import prod
 
+from regfit.hardware import Bounds
+
 IDENTIFIER = r"(?:[A-Za-z][\w$]*+|[_$%][\w$]++)"
 # The look-behind keeps out modifiers (`.x`) and the letters inside numbers (`0f3F800000`).
 NAME_IN_OPERAND = re.compile(rf"(?<![\w$.%]){IDENTIFIER}", re.ASCII)
@@ -78,6 +80,11 @@ class Function:
         shape = self.directive(".reqntid") or self.directive(".maxntid")
         return prod(shape) if shape else None
 
+    @property
+    def bounds(self) -> Bounds:
+        numbers = map(self.directive, (".maxnreg", ".maxntid", ".reqntid", ".minnctapersm"))
+        return Bounds(*(prod(given) if given else None for given in numbers))
+
     def instructions(self) -> Iterator[Statement]:
         return (s for s in self.body if s.kind is Kind.INSTRUCTION)
 
@@ -122,6 +129,12 @@ class Module:
         """The words of `.target`: an architecture, and options such as `debug`."""
         return [word for s in self.statements if s.name == ".target" for word in s.operands]
 
+    @property
+    def architecture(self) -> str | None:
+        """`compute_90` is another spelling of `sm_90`."""
+        words = (word.replace("compute_", "sm_") for word in self.targets)
+        return next((word for word in words if word.startswith("sm_")), None)
+
     def function(self, name: str) -> Function:
         for function in self.functions:
             if function.name == name:
@@ -133,6 +146,14 @@ class Module:
         new = {function.name: function for function in functions}
         items = [new.get(i.name, i) if isinstance(i, Function) and i.body else i for i in self.items]
         return replace(self, items=items)
+
+    def with_version_at_least(self, version: tuple[int, int]) -> "Module":
+        if self.version >= version:
+            return self
+        number = ".".join(map(str, version))
+        first, *others = self.items
+        assert isinstance(first, Statement)
+        return replace(self, items=[replace(first, text=f".version {number}", arguments=number), *others])
 
 
 def split_operands(arguments: str) -> list[str]:

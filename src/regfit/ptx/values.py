@@ -38,7 +38,7 @@ class Values:
         """The registers that have one write, which precedes every read. They are values in the SSA sense:
         whatever is computed from such registers alone can be computed again wherever it is in scope."""
         self.constant = self._find_constants()
-        """Immediates, parameters and the like, which the hardware can take straight from the constant bank."""
+        """Immediates, parameters and the like, which the hardware takes straight from the constant bank."""
         self.words = [0 if n in self.constant else r.words for n, r in enumerate(code.registers)]
 
     def _find_constants(self) -> set[int]:

@@ -1,5 +1,6 @@
 """Short ways to compute a value again from others that are worth keeping."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,9 +17,7 @@ MOST_FLOAT_COST = 8
 LOAD_COST = 6
 SHARED_FACTOR = 8
 ANCHORS_TRIED = 12
-_CHEAP = frozenset(
-    ["add", "sub", "mul", "mad", "shl", "shr", "and", "or", "xor", "not", "neg", "bfe", "mov", "cvt", "cvta", "min", "max", "selp", "lop3", "prmt"]
-)
+_CHEAP = re.compile("add|sub|mul|mad|shl|shr|and|or|xor|not|neg|bfe|mov|cvt|cvta|min|max|selp|lop3|prmt")
 _CHEAP_FLOAT = frozenset({"add", "sub", "mul", "fma"})
 _FLOAT_MARKS = (".f16", ".bf16", ".f32", ".f64", ".tf32", ".e4m3", ".e5m2")
 
@@ -88,7 +87,7 @@ class Formulas:
         if any(self.values.registers[operand].type == "pred" for operand in op.reads):
             return False
         if not _is_float(op):
-            return op.name in _CHEAP
+            return bool(_CHEAP.fullmatch(op.name))
         if (
             not self.repeats_floats
             or op.name not in _CHEAP_FLOAT

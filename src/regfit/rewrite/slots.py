@@ -23,7 +23,7 @@ class Stay:
 
 
 def prune(values: Values, plan: Plan) -> Plan:
-    """Drop reloads that are evicted again unused, and stores that no reload reads."""
+    """Drop the stores that repeat an earlier one, or that no reload reads."""
     plan = _without_repeated_stores(values, plan)
     live = liveness(values.flow, plan)
     pruned: Plan = [[] for _ in plan]
@@ -39,7 +39,7 @@ def prune(values: Values, plan: Plan) -> Plan:
 
 
 def _without_repeated_stores(values: Values, plan: Plan) -> Plan:
-    """A value that never changes is stored once, where it is made, if that is cheaper than where it is evicted."""
+    """A value that never changes is stored once, where it is made, if that is the cheaper place."""
     flow = values.flow
     stores: dict[int, list[int]] = defaultdict(list)
     for block in flow.order:

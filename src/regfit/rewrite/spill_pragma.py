@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from regfit.ptx.linkage import needs_of
 from regfit.ptx.syntax import Function, Kind, Module, Statement
 from regfit.rewrite.base import TextPass
 
@@ -22,13 +21,8 @@ class AddSpillPragma(TextPass):
         pragma = Statement(
             Kind.DIRECTIVE, f"{function.newline}\t", f".pragma {PRAGMA};", opening.line, ".pragma", PRAGMA
         )
-        module = module.with_functions(replace(function, body=[opening, pragma, *rest]))
-        if module.version >= FIRST_PTX_VERSION:
-            return module
-        version = ".".join(map(str, FIRST_PTX_VERSION))
-        first, *others = module.items
-        assert isinstance(first, Statement)
-        return replace(module, items=[replace(first, text=f".version {version}", arguments=version), *others])
+        function = replace(function, body=[opening, pragma, *rest])
+        return module.with_functions(function).with_version_at_least(FIRST_PTX_VERSION)
 
 
 @dataclass(frozen=True)
@@ -36,29 +30,22 @@ class DropSpillPragma(TextPass):
     name: ClassVar[str] = "no-smem-spilling"
 
     def apply(self, module: Module, kernel: str) -> Module:
-        functions = needs_of(module, module.function(kernel)).functions
-        return module.with_functions(
-            *(
-                replace(
-                    function,
-                    body=_without_pragma(function.body),
-                    directives=_without_pragma(function.directives),
-                )
-                for function in functions
-                if spill_pragma_line(function)
-            )
-        )
+        return module.with_functions(without_spill_pragma(module.function(kernel)))
 
 
 def spill_pragma_line(function: Function) -> int | None:
     return next((s.line for s in (*function.directives, *function.body) if _is_pragma(s)), None)
 
 
+def without_spill_pragma(function: Function) -> Function:
+    return replace(function, body=_without(function.body), directives=_without(function.directives))
+
+
 def _is_pragma(statement: Statement) -> bool:
     return statement.name == ".pragma" and PRAGMA in statement.operands
 
 
-def _without_pragma(statements: list[Statement]) -> list[Statement]:
+def _without(statements: list[Statement]) -> list[Statement]:
     kept: list[Statement] = []
     lead = ""
     for statement in statements:

@@ -36,6 +36,12 @@ class Variants:
                 recipe = longer
         return recipe
 
+    def graft(self, recipe: Recipe, whole: Module) -> Module:
+        """The whole module, from which ours was cut, with the recipe's changes."""
+        variant = self.module(recipe)
+        changed = (f for f in variant.functions if f is not self.original.function(f.name))
+        return whole.with_functions(*changed).with_version_at_least(variant.version)
+
     def prove(self, recipe: Recipe) -> None:
         """Raises Unproved unless the variant computes what the original does."""
         reference = Recipe(tuple(step for step in recipe.passes if isinstance(step, Exact)))

@@ -1,0 +1,161 @@
+"""Put the hungriest kernel of every PTX file in a folder through `fit`, at three quarters of its registers.
+
+Also checks that each file prints back byte for byte, and that each pass, alone, changes the kernel into one
+that `verify` accepts. No GPU is needed.
+"""
+
+import re
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import regfit
+from benchmarks.errors import BenchmarkError, exit_on_error
+from regfit.hardware import architecture
+from regfit.ptx.reader import encode, read_module
+from regfit.ptx.syntax import Function, Module
+from regfit.ptx.values import values_of
+from regfit.rewrite.base import CodePass
+from regfit.rewrite.bounds import Bounds
+from regfit.rewrite.demote import Demote
+from regfit.rewrite.fence import Fence
+from regfit.rewrite.remat import Remat
+from regfit.rewrite.schedule import Schedule
+from regfit.rewrite.sink import Sink
+from regfit.search.assembler import Assembler
+from regfit.search.goal import goal_for
+from regfit.search.preparation import prepare
+from regfit.search.recipe import Recipe
+from regfit.search.subject import Subject
+from regfit.toolchain import find_tool
+from regfit.verify import Unproved
+
+USUAL_THREADS = 128
+_THREADS = {"*tflux*": 256, "*gpu4pyscf*": 256, "*entropyfilter*": 64, "*gsplat*": 256, "*mujoco*": 256}
+_DYNAMIC_BYTES = {"*attn_bwd*": 164_864, "*attn_fwd*": 65_536, "*3DGSFwd*": 256 * 28, "*rys_14*": 0}
+_COLUMNS = "File|Default|Cap|Plain cap|Best knobs|regfit|Added shared|Passes that apply|Seconds"
+
+
+@dataclass(frozen=True)
+class Row:
+    file: str
+    kernel: regfit.KernelFit
+    passes: list[str]
+    faults: list[str]
+    seconds: float
+
+    @property
+    def plain_cap_spills(self) -> bool:
+        return self.kernel.plain_cap is not None and self.kernel.plain_cap.spill_bytes > 0
+
+    @property
+    def beats_knobs(self) -> bool:
+        knobs = self.kernel.best_knobs
+        return knobs is not None and self.kernel.fitted.spill_bytes < knobs.spill_bytes
+
+    def __str__(self) -> str:
+        kernel = self.kernel
+        spills = (
+            f.spill_bytes if f else "refused" for f in (kernel.plain_cap, kernel.best_knobs, kernel.fitted)
+        )
+        default = kernel.original.registers if kernel.original else "–"
+        cells = (self.file, default, kernel.cap, *spills, kernel.added_shared_bytes, ", ".join(self.passes))
+        return f"| {' | '.join(map(str, cells))} | {self.seconds:.0f} |"
+
+
+def main(
+    folder: Path,
+    only: Annotated[
+        str, typer.Option(metavar="PATTERN", help="Only files whose path holds this glob.")
+    ] = "*",
+) -> None:
+    """Exits with 1 if a file does not print back, a variant is unproved, or a cap does not hold."""
+    with exit_on_error(regfit.RegfitError):
+        paths = [path for path in sorted(folder.rglob("*.ptx")) if fnmatchcase(str(path), f"*{only}*")]
+        if not paths:
+            raise BenchmarkError(f"{folder} holds no such PTX file")
+        print(f"| {_COLUMNS.replace('|', ' | ')} |\n|---|{'--:|' * 6}---|--:|")
+        rows = []
+        for path in paths:
+            rows.append(_measure(path, str(path.relative_to(folder).with_suffix(""))))
+            print(rows[-1], flush=True)
+    spilling = [row for row in rows if row.plain_cap_spills]
+    exceptions = ", ".join(row.file for row in spilling if not row.beats_knobs) or "none"
+    wins = sum(row.beats_knobs for row in spilling)
+    print(f"\nThe plain cap spills on {len(spilling)}; regfit spills less than the best knobs on {wins}.")
+    print(f"Exceptions: {exceptions}.")
+    sys.exit("\n".join(f"{row.file}: {fault}" for row in rows for fault in row.faults) or 0)
+
+
+def _measure(path: Path, label: str) -> Row:
+    module = read_module(path)
+    faults = [] if encode(module.text) == path.read_bytes() else ["does not print back byte for byte"]
+    arch = "sm_90a" if module.architecture == "sm_90a" else "sm_90"
+    module, assembler, _ = prepare(module, Assembler(find_tool("ptxas"), architecture(arch), (), str(path)))
+    usages = assembler(module.text).kernels.values()
+    hungriest = max(usages, key=lambda usage: (usage.registers, usage.total_spill_bytes, usage.name))
+    threads, dynamic = _launch(path, module.function(hungriest.name))
+    budget = regfit.Budget(hungriest.registers * 3 // 4, threads, dynamic_smem=dynamic, allow_spills=True)
+    start = time.perf_counter()
+    result = regfit.fit(
+        path,
+        kernel=hungriest.name,
+        arch=arch,
+        registers=budget.registers,
+        threads=threads,
+        dynamic_smem=dynamic,
+        allow_spills=True,
+    )
+    seconds = time.perf_counter() - start
+    (kernel,) = result.kernels
+    if kernel.fitted.registers > kernel.cap:
+        faults.append("the cap does not hold")
+    faults += [finding.message for finding in kernel.findings if finding.code == "unproved-variant"]
+    verdicts = dict(_each_pass(module, hungriest.name, assembler, budget))
+    faults += [f"{name}: {fault}" for name, fault in verdicts.items() if fault]
+    return Row(label, kernel, list(verdicts), faults, seconds)
+
+
+def _launch(path: Path, kernel: Function) -> tuple[int, int]:
+    def lookup(table: dict[str, int], otherwise: int) -> int:
+        return next((value for glob, value in table.items() if fnmatchcase(str(path), glob)), otherwise)
+
+    channels = re.search(r"3dgs_bwd_kernelILj(\d+)E", kernel.name)
+    dynamic = 256 * (28 + 4 * int(channels[1])) if channels else lookup(_DYNAMIC_BYTES, 0)
+    return kernel.most_threads or lookup(_THREADS, USUAL_THREADS), dynamic
+
+
+def _each_pass(
+    module: Module, name: str, assembler: Assembler, budget: regfit.Budget
+) -> Iterator[tuple[str, str | None]]:
+    """The passes that find something to change, each with what is wrong with its result."""
+    subject = Subject(module, name, assembler)
+    goal, variants = goal_for(subject, budget), subject.variants
+    assert goal.threads is not None
+    target = min(goal.registers, values_of(variants.code(Recipe())).peak) * 3 // 4
+    passes: list[CodePass] = [
+        Sink(target),
+        Remat(target, loads=True, floats=True, constants=True),
+        Schedule(target),
+        Demote(target, goal.threads, goal.room, subject.needs.uses_dynamic_shared),
+        Fence(24),
+    ]
+    for step in passes:
+        if (recipe := variants.extended(Recipe(), step)).passes:
+            recipe = recipe.then(Bounds(goal.registers, goal.threads))
+            try:
+                variants.prove(recipe)
+                subject.assemble(recipe)
+                yield step.name, None
+            except (Unproved, regfit.InputError) as error:
+                yield step.name, str(error)
+
+
+if __name__ == "__main__":
+    typer.run(main)

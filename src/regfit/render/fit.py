@@ -1,0 +1,113 @@
+"""The result of `fit`, for a terminal and as JSON."""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from regfit.diagnose.wording import counted
+from regfit.render.terminal import plain, print_findings
+from regfit.search.figures import Figures
+from regfit.search.results import FitResult, KernelFit
+
+
+def fit_document(result: FitResult, output: Path) -> dict[str, object]:
+    return {
+        "findings": [asdict(finding) for finding in result.findings],
+        "ptxas_flags": result.ptxas_flags,
+        "tools": result.tools,
+        "output": str(output),
+        "kernels": [_kernel_fields(kernel, result) for kernel in result.kernels],
+    }
+
+
+def _kernel_fields(kernel: KernelFit, result: FitResult) -> dict[str, object]:
+    fitted, nearest = asdict(kernel.fitted), kernel.nearest
+    occupancy = {
+        "threads": kernel.threads,
+        "dynamic_shared_bytes": kernel.dynamic_shared_bytes,
+        "blocks_per_sm": fitted.pop("blocks_per_sm"),
+        "limiter": kernel.limiter,
+    }
+    compared = {"original": kernel.original, "plain_cap": kernel.plain_cap, "best_knobs": kernel.best_knobs}
+    return {
+        "input": result.input,
+        "name": kernel.name,
+        "demangled": kernel.demangled,
+        "arch": result.arch,
+        **fitted,
+        "limit": {"registers": kernel.limit, "source": kernel.limit_source},
+        "occupancy": occupancy,
+        "findings": [asdict(finding) for finding in kernel.findings],
+        "goal": {"registers": kernel.cap, "threads": kernel.threads, "blocks": kernel.blocks},
+        "goal_met": kernel.goal_met,
+        "provisional": kernel.provisional,
+        "recipe": kernel.recipe,
+        "added_shared_bytes": kernel.added_shared_bytes,
+        **{name: figures and asdict(figures) for name, figures in compared.items()},
+        "nearest": nearest
+        and {"registers": nearest.registers, "threads": nearest.threads, "blocks": nearest.blocks},
+    }
+
+
+def print_fit(console: Console, result: FitResult, output: Path) -> None:
+    for kernel in result.kernels:
+        console.print(plain(kernel.demangled, "bold"))
+        console.print(Padding.indent(_verdict(kernel, result.arch), 2))
+        console.print("", Padding.indent(_comparison(kernel), 2), "")
+        console.print(plain(f"  recipe  {kernel.recipe}"), soft_wrap=True)
+        console.print()
+        if kernel.findings:
+            print_findings(console, kernel.findings)
+            console.print()
+    if result.findings:
+        print_findings(console, result.findings)
+        console.print()
+    console.print(plain(f"Wrote {output}"), soft_wrap=True)
+    if result.ptxas_flags and output.suffix.lower() == ".ptx":
+        flags = shlex.join([f"-arch={result.arch}", *result.ptxas_flags])
+        console.print(plain(f"These figures need: ptxas {flags}"), soft_wrap=True)
+    for tool in result.tools:
+        console.print(plain(f"Used {tool}", "dim"), soft_wrap=True)
+
+
+def _verdict(kernel: KernelFit, arch: str) -> Text:
+    goal = counted(kernel.cap, "register")
+    if kernel.threads and kernel.blocks:
+        goal += f", {counted(kernel.blocks, 'block')} of {counted(kernel.threads, 'thread')} per SM"
+    if not kernel.goal_met:
+        word = Text("Provisional", "yellow") if kernel.provisional else Text("Does not fit", "bold red")
+    else:
+        word = Text("Fits, with spills" if kernel.fitted.spill_bytes else "Fits", "bold green")
+    return word + Text(f": {goal} on {arch}")
+
+
+def _comparison(kernel: KernelFit) -> Table:
+    rows = {"original": kernel.original, "plain cap": kernel.plain_cap}
+    if (
+        kernel.best_knobs
+        and kernel.plain_cap
+        and kernel.best_knobs.spill_bytes < kernel.plain_cap.spill_bytes
+    ):
+        rows["ptxas's best"] = kernel.best_knobs
+    rows["regfit"] = kernel.fitted
+    has_callees = any(figures.callee_spill_bytes for figures in rows.values() if figures)
+    table = Table("", box=None, pad_edge=False, header_style="dim")
+    for title in ("registers", "spill stores", "spill loads", "in callees", "shared", "blocks/SM"):
+        if has_callees or title != "in callees":
+            table.add_column(title, justify="right")
+    for label, figures in rows.items():
+        cells = _cells(figures, has_callees) if figures else ["–"]
+        table.add_row(label, *cells, style="bold" if label == "regfit" else "")
+    return table
+
+
+def _cells(figures: Figures, has_callees: bool) -> list[str]:
+    callees = [figures.callee_spill_bytes] if has_callees else []
+    sizes = (figures.spill_store_bytes, figures.spill_load_bytes, *callees, figures.shared_bytes)
+    blocks = "?" if figures.blocks_per_sm is None else str(figures.blocks_per_sm)
+    return [str(figures.registers), *(f"{size:,} B" for size in sizes), blocks]

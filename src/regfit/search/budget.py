@@ -1,0 +1,37 @@
+"""What the user asks for, before it is worked out for any one kernel."""
+
+from dataclasses import dataclass
+
+from regfit.errors import InputError
+from regfit.hardware import MAX_THREADS_PER_BLOCK
+
+
+@dataclass(frozen=True)
+class Budget:
+    """With neither `registers` nor `blocks`, a kernel's own directives are its budget."""
+
+    registers: int | None = None
+    threads: int | None = None
+    blocks: int | None = None
+    dynamic_smem: int | None = None
+    use_shared: bool = True
+    allow_spills: bool = False
+    exact: bool = False
+
+    def __post_init__(self) -> None:
+        if self.registers is not None and self.blocks is not None:
+            raise InputError("give either --registers or --blocks, not both")
+        for option, value, least in (
+            ("--registers", self.registers, 1),
+            ("--threads", self.threads, 1),
+            ("--blocks", self.blocks, 1),
+            ("--dynamic-smem", self.dynamic_smem, 0),
+        ):
+            if value is not None and value < least:
+                raise InputError(f"{option} must be at least {least}, not {value}")
+        if self.threads is not None and self.threads > MAX_THREADS_PER_BLOCK:
+            raise InputError(f"a block has at most {MAX_THREADS_PER_BLOCK} threads, not {self.threads}")
+
+    @property
+    def follows_directives(self) -> bool:
+        return self.registers is None and self.blocks is None

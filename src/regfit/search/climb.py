@@ -1,0 +1,189 @@
+"""Search for one kernel's best recipe, against real ptxas.
+
+The search goes in rounds, and each round is chosen from the complete results of those before. So the outcome
+is the same whatever the executor, and however many workers it has.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from regfit.binary import kernel_code
+from regfit.rewrite.base import CodePass
+from regfit.search.cost import cost_of
+from regfit.search.figures import Figures, excess, figures_of, holds_cap, keeps_blocks
+from regfit.search.goal import REGISTER_STEP, Goal
+from regfit.search.recipe import Recipe
+from regfit.search.space import Point, Space
+from regfit.search.subject import Subject
+from regfit.toolchain import Assembly, AssemblyError
+from regfit.verify import Unproved
+
+BEAM = 2
+INSTRUCTIONS_TO_ASSEMBLE = 120_000
+"""The effort for one kernel. A long kernel gets fewer variants, which keeps the time about linear."""
+FEWEST_TRIALS, MOST_TRIALS = 32, 96
+
+Advance = Callable[[int, int], None]
+"""Takes the variants that are done, and how many there may be in all."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    recipe: Recipe
+    point: Point
+    figures: Figures
+    fits: bool
+    rank: tuple[float, ...]
+    """Lower is better."""
+
+    @property
+    def is_knobs_only(self) -> bool:
+        return not self.recipe.uses(CodePass)
+
+
+class Climb:
+    def __init__(self, subject: Subject, goal: Goal, executor: Executor, advance: Advance) -> None:
+        self.subject = subject
+        self.goal = goal
+        self.space = Space(subject, goal)
+        original = subject.original
+        self.original = figures_of(original, subject, goal) if isinstance(original, Assembly) else None
+        self.trials: list[Trial] = []
+        self.plain_cap: Trial | None = None
+        self.rejection: AssemblyError | None = None
+        """Why ptxas refused the plain cap, if it did."""
+        self.unproved: dict[Recipe, Unproved] = {}
+        self._executor = executor
+        self._advance = advance
+        self._allowance = INSTRUCTIONS_TO_ASSEMBLE // max(subject.instruction_count, 1)
+        self._allowance = min(max(self._allowance, FEWEST_TRIALS), MOST_TRIALS)
+        self._tried: set[Recipe] = set()
+        self._proved: set[Recipe] = set()
+
+    def run(self) -> None:
+        """The whole search."""
+        if self.subject.sets_own_count:
+            return
+        if self._plain_cap_fits():
+            self._undo_inflation()
+            return
+        self._try(self.space.knobs())
+        for _ in self._rounds():
+            pass
+
+    def finds_a_fit(self, rounds: int | None = None) -> bool:
+        """The start of the search, up to the first variant that fits. So `run` finds one if this does."""
+        if self.subject.sets_own_count:
+            return self.original is not None and self._meets_goal(self.original)
+        if self._plain_cap_fits() or (self.plain_cap and self._meets_goal(self.plain_cap.figures)):
+            return True
+        self._try(self.space.knobs())
+        for done, _ in enumerate(self._rounds(), 1):
+            if any(trial.fits for trial in self._leaders(1, set())):
+                return True
+            if done == rounds:
+                break
+        return False
+
+    def ranked(self, level: int | None) -> Iterator[Trial]:
+        """The proved trials at this usage level, best first."""
+        if level in self.space.levels:
+            self._try(replace(trial.point, level=level) for trial in self._leaders(BEAM + 1, set()))
+        trials = (trial for trial in self.trials if trial.point.level == level)
+        return filter(self.is_proved, sorted(trials, key=lambda trial: trial.rank))
+
+    def is_proved(self, trial: Trial) -> bool:
+        recipe = trial.recipe
+        if recipe not in self._proved and recipe not in self.unproved:
+            try:
+                self.subject.variants.prove(recipe)
+                self._proved.add(recipe)
+            except Unproved as reason:
+                self.unproved[recipe] = reason
+        return recipe in self._proved
+
+    def _plain_cap_fits(self) -> bool:
+        self._try([Point()])
+        self.plain_cap = next(iter(self.trials), None)
+        return self.plain_cap is not None and self.plain_cap.fits and self.is_proved(self.plain_cap)
+
+    def _undo_inflation(self) -> None:
+        """ptxas also takes a cap as a target. A kernel that needed less is capped at what it needed."""
+        if self.plain_cap and self._inflation(self.plain_cap.figures) and not self.subject.needs.unresolved:
+            step_end = -(-self._enough // REGISTER_STEP) * REGISTER_STEP
+            self._try(Point(tighter_cap=cap) for cap in (self._enough, min(step_end, self.goal.registers)))
+
+    @cached_property
+    def _enough(self) -> int:
+        """The registers that the kernel is known to do with."""
+        if self.original and self.fits(self.original):
+            return max(self.original.registers, self.original.callee_registers, self.goal.arch.lowest_cap)
+        return self.goal.registers
+
+    def _inflation(self, figures: Figures) -> int:
+        return max(min(figures.registers, self.goal.registers) - self._enough, 0)
+
+    def fits(self, figures: Figures) -> bool:
+        return holds_cap(figures, self.goal) and keeps_blocks(figures, self.goal) and not figures.spill_bytes
+
+    def _meets_goal(self, figures: Figures) -> bool:
+        is_within = holds_cap(figures, self.goal) and keeps_blocks(figures, self.goal)
+        return is_within and (self.goal.budget.allow_spills or not figures.spill_bytes)
+
+    def _rounds(self) -> Iterator[None]:
+        self._try(self.space.seeds())
+        yield
+        expanded: set[Point] = set()
+        idle_rounds = 0
+        while len(self._tried) < self._allowance and (leaders := self._leaders(BEAM, expanded)):
+            best = min(self.trials, key=lambda trial: trial.rank)
+            expanded.update(trial.point for trial in leaders)
+            points = [point for trial in leaders for point in self.space.near(trial.point)]
+            if not best.fits:
+                points += self.space.far(leaders[0].point)
+            self._try(points)
+            yield
+            is_idle = all(trial.rank >= best.rank for trial in self.trials)
+            idle_rounds = idle_rounds + 1 if is_idle else 0
+            if idle_rounds >= (1 if best.fits else 3):
+                return
+
+    def _leaders(self, count: int, excluded: set[Point]) -> list[Trial]:
+        """The usage level is left for last, since it acts on the whole module and may not be allowed."""
+        eligible = (t for t in self.trials if t.point.level is None and t.point not in excluded)
+        leaders: dict[Figures, Trial] = {}
+        for trial in sorted(eligible, key=lambda trial: trial.rank):
+            if len(leaders) < count and trial.figures not in leaders and self.is_proved(trial):
+                leaders[trial.figures] = trial
+        return list(leaders.values())
+
+    def _try(self, points: Iterable[Point]) -> None:
+        """ptxas works on one variant while the next is being made."""
+        pending: list[tuple[Point, Recipe, Future[Assembly]]] = []
+        for point in points:
+            recipe = self.space.recipe(point)
+            if recipe not in self._tried:
+                self._tried.add(recipe)
+                text = self.subject.variants.module(recipe).text
+                pending.append(
+                    (point, recipe, self._executor.submit(self.subject.assembler, text, recipe.ptxas_flags))
+                )
+        for waiting, (point, recipe, future) in zip(range(len(pending), 0, -1), pending, strict=True):
+            try:
+                self._record(point, recipe, future.result())
+            except AssemblyError as error:
+                self.rejection = error if point == Point() else self.rejection
+            self._advance(len(self._tried) - waiting + 1, max(self._allowance, len(self._tried)))
+
+    def _record(self, point: Point, recipe: Recipe, assembly: Assembly) -> None:
+        subject, goal = self.subject, self.goal
+        figures = figures_of(assembly, subject, goal)
+        # ptxas's own spilling to shared memory heeds neither the resident blocks nor the dynamic region.
+        if figures.shared_bytes > subject.own_shared_bytes + goal.room and not self.space.trusts_pragma:
+            return
+        cost = cost_of(subject.variants.code(recipe), len(kernel_code(assembly.cubin)[subject.name]))
+        ties = (figures.shared_bytes, len(recipe.passes), len(self.trials))
+        rank = (excess(figures, goal), figures.spill_bytes, self._inflation(figures), cost, *ties)
+        self.trials.append(Trial(recipe, point, figures, self.fits(figures), rank))

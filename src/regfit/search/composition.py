@@ -1,0 +1,119 @@
+"""Put each kernel's best variant back into the module, under one set of ptxas flags."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from regfit.binary import kernel_code
+from regfit.ptx.reader import parse_module
+from regfit.ptx.syntax import Module
+from regfit.search.assembler import Assembler
+from regfit.search.climb import Climb, Trial
+from regfit.search.figures import Figures, figures_of
+from regfit.search.recipe import Recipe, UsageLevel
+from regfit.search.space import OTHER_USAGE_LEVELS
+from regfit.toolchain import Assembly, AssemblyError
+from regfit.verify import verify_module
+
+Picks = Mapping[Climb, Trial | None]
+"""None leaves a kernel as it was."""
+
+SECOND_CHOICES = 3
+
+
+@dataclass(frozen=True)
+class Composition:
+    picks: Picks
+    ptx: str
+    flags: tuple[str, ...]
+    """Those that regfit adds to the user's."""
+    assembly: Assembly
+
+    def recipe(self, climb: Climb) -> Recipe:
+        return _recipe(climb, self.picks[climb])
+
+    def figures(self, climb: Climb) -> Figures:
+        return figures_of(self.assembly, climb.subject, climb.goal)
+
+
+def compose(module: Module, assembler: Assembler, climbs: Sequence[Climb]) -> Composition:
+    best = _build(module, assembler, _picks(climbs, None), ())
+    for level, picks in _promising_levels(best.picks):
+        other = _build(module, assembler, picks, Recipe((UsageLevel(level),)).ptxas_flags)
+        if _faults(other) < _faults(best) and _spares_the_rest(other, best):
+            best = other
+            break
+    best = _with_second_choices(module, assembler, best)
+    _prove(module, best)
+    return best
+
+
+def _picks(climbs: Sequence[Climb], level: int | None) -> Picks:
+    return {climb: next(climb.ranked(level), None) for climb in climbs}
+
+
+def _promising_levels(usual: Picks) -> Iterator[tuple[int, Picks]]:
+    """A level is a flag that the user must carry into their build, so it has to save spills."""
+
+    def spills(picks: Picks) -> int:
+        return sum(trial.figures.spill_bytes for trial in picks.values() if trial)
+
+    options = {level: _picks(list(usual), level) for level in OTHER_USAGE_LEVELS if spills(usual)}
+    for level, picks in sorted(options.items(), key=lambda option: spills(option[1])):
+        caps_as_many = all(picks[climb] for climb, trial in usual.items() if trial)
+        if caps_as_many and spills(picks) < spills(usual):
+            yield level, picks
+
+
+def _build(module: Module, assembler: Assembler, picks: Picks, flags: tuple[str, ...]) -> Composition:
+    fitted = module
+    for climb, trial in picks.items():
+        fitted = climb.subject.variants.graft(_recipe(climb, trial), fitted)
+    ptx = fitted.text
+    try:
+        return Composition(picks, ptx, flags, assembler(ptx, flags))
+    except AssemblyError:
+        # If the fault is in another kernel, this reports it with the input's own line numbers.
+        assembler(module.text)
+        raise
+
+
+def _recipe(climb: Climb, trial: Trial | None) -> Recipe:
+    return trial.recipe if trial else climb.subject.reference
+
+
+def _faults(composition: Composition) -> tuple[int, int]:
+    figures = {climb: composition.figures(climb) for climb in composition.picks}
+    return sum(not climb.fits(f) for climb, f in figures.items()), sum(
+        f.spill_bytes for f in figures.values()
+    )
+
+
+def _spares_the_rest(flagged: Composition, plain: Composition) -> bool:
+    rewritten = {climb.subject.name for climb, trial in flagged.picks.items() if trial}
+    before, after = kernel_code(plain.assembly.cubin), kernel_code(flagged.assembly.cubin)
+    return all(after[name] == code for name, code in before.items() if name not in rewritten)
+
+
+def _with_second_choices(module: Module, assembler: Assembler, first: Composition) -> Composition:
+    """A kernel can come out differently in the whole module than it did alone."""
+    best = current = first
+    for _ in range(SECOND_CHOICES):
+        picks = dict(current.picks)
+        for climb, trial in current.picks.items():
+            if trial and current.figures(climb).spill_bytes > trial.figures.spill_bytes:
+                picks[climb] = next(
+                    (t for t in climb.ranked(trial.point.level) if t.rank > trial.rank), trial
+                )
+        if picks == current.picks:
+            break
+        current = _build(module, assembler, picks, first.flags)
+        best = min(best, current, key=_faults)
+    return best
+
+
+def _prove(module: Module, composition: Composition) -> None:
+    """Each variant was proved alone. This proves the very text that is written."""
+    for climb in composition.picks:
+        module = climb.subject.variants.graft(climb.subject.reference, module)
+    written = parse_module(composition.ptx, module.source)
+    verify_module(module, written, [climb.subject.name for climb in composition.picks])

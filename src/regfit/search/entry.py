@@ -1,0 +1,89 @@
+"""`regfit.fit`: from a file and options to a result."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from pathlib import Path
+
+from regfit.diagnose.wording import listed
+from regfit.errors import InputError
+from regfit.hardware import Architecture, architecture
+from regfit.ptx.reader import parse_module, read_module
+from regfit.ptx.syntax import Module
+from regfit.search.assembler import Assembler
+from regfit.search.budget import Budget
+from regfit.search.fitting import Progress, fit_module
+from regfit.search.goal import has_own_budget
+from regfit.search.results import FitResult
+from regfit.toolchain import compile_to_ptx, demangle, find_tool
+from regfit.toolchain.patterns import matches_kernel
+
+
+def fit(
+    source: Path | str,
+    *,
+    registers: int | None = None,
+    threads: int | None = None,
+    blocks: int | None = None,
+    kernel: str | None = None,
+    arch: str | None = None,
+    dynamic_smem: int | None = None,
+    use_shared: bool = True,
+    allow_spills: bool = False,
+    exact: bool = False,
+    ptxas: Path | str | None = None,
+    flags: Sequence[str] = (),
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> FitResult:
+    """Rewrite the kernels of a `.ptx` or `.cu` file to fit a register budget. Nothing is written.
+
+    The arguments are those of `regfit fit`; `flags` is what follows `--` there. ptxas runs on `executor`, by
+    default on every core. A missed goal shows in the result. Bad input or a missing tool is a RegfitError.
+    """
+    budget = Budget(registers, threads, blocks, dynamic_smem, use_shared, allow_spills, exact)
+    path = Path(source)
+    arch = None if arch is None else architecture(arch).name
+    tools: tuple[str, ...] = ()
+    if path.suffix.lower() == ".cu":
+        nvcc = find_tool("nvcc")
+        compilation = compile_to_ptx(nvcc, path, arch, flags)
+        module = parse_module(compilation.ptx, f"{path} (as PTX)")
+        arch, flags, tools = compilation.arch, compilation.ptxas_flags, (str(nvcc),)
+    else:
+        module = read_module(path)
+    target = _architecture(module, arch)
+    budgets = dict.fromkeys(select_kernels(module, kernel, budget, target), budget)
+    assembler = Assembler(
+        find_tool("ptxas", Path(ptxas) if ptxas else None), target, (*flags,), module.source
+    )
+    result = fit_module(module, assembler, budgets, executor, progress)
+    return replace(result, input=str(path), tools=(*tools, *result.tools))
+
+
+def select_kernels(module: Module, pattern: str | None, budget: Budget, arch: Architecture) -> list[str]:
+    names = demangle(kernel.name for kernel in module.kernels)
+    if not names:
+        raise InputError("defines no kernel", module.source)
+    chosen = [k for k in module.kernels if pattern is None or matches_kernel(pattern, k.name, names[k.name])]
+    if not chosen:
+        raise InputError(
+            f"no kernel matches {pattern!r}; it has {listed([*names.values()], 8)}", module.source
+        )
+    if budget.follows_directives:
+        chosen = [kernel for kernel in chosen if has_own_budget(kernel, arch)]
+    if not chosen:
+        raise InputError("give a budget: --registers N, or --threads T with --blocks B")
+    return [kernel.name for kernel in chosen]
+
+
+def _architecture(module: Module, wanted: str | None) -> Architecture:
+    if wanted:
+        return architecture(wanted)
+    line = next(statement.line for statement in module.statements if statement.name == ".target")
+    if module.architecture is None:
+        raise InputError(".target names no architecture", module.source, line)
+    try:
+        return architecture(module.architecture)
+    except InputError as error:
+        raise InputError(f"{error.problem}; choose one with --arch", module.source, line) from None

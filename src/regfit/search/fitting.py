@@ -1,0 +1,175 @@
+"""Fit kernels of one module, each to its budget."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+from regfit.diagnose.finding import Finding
+from regfit.hardware import CapFlags, register_limit
+from regfit.ptx.linkage import needs_of
+from regfit.ptx.syntax import Module
+from regfit.rewrite.exact import Exact
+from regfit.search import shortfall
+from regfit.search.assembler import Assembler
+from regfit.search.budget import Budget
+from regfit.search.climb import Climb
+from regfit.search.composition import Composition, compose
+from regfit.search.goal import goal_for
+from regfit.search.nearest import nearest_budget
+from regfit.search.preparation import prepare
+from regfit.search.results import FitResult, KernelFit
+from regfit.search.subject import Subject
+from regfit.toolchain import demangle, tools_stopped
+
+Progress = Callable[[str, int, int], None]
+"""Takes what is being done, the steps that are done, and how many there may be in all."""
+
+
+def fit_module(
+    module: Module,
+    assembler: Assembler,
+    budgets: Mapping[str, Budget],
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> FitResult:
+    """`budgets` is by mangled name. The other kernels keep their code."""
+    module, assembler, findings = prepare(module, assembler)
+    with _executor(executor) as pool:
+        fitter = _Fitter(module, assembler, budgets, pool, progress or (lambda *_: None))
+        climbs = fitter.search()
+        fitter.progress("assembling the module", 0, 1)
+        composition = compose(module, assembler, climbs)
+        kernels = tuple(fitter.describe(climb, composition) for climb in climbs)
+    return FitResult(
+        input=module.source,
+        arch=assembler.arch.name,
+        ptx=composition.ptx,
+        cubin=composition.assembly.cubin,
+        ptxas_flags=(*assembler.flags, *composition.flags),
+        kernels=kernels,
+        findings=tuple(findings),
+        tools=(str(assembler.ptxas),),
+    )
+
+
+@contextmanager
+def _executor(given: Executor | None) -> Iterator[Executor]:
+    if given:
+        yield given
+        return
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with ThreadPoolExecutor(cores) as pool:
+        try:
+            yield pool
+        except BaseException as error:
+            # After an error, tools that other threads of the program have started must be left alone.
+            with nullcontext() if isinstance(error, Exception) else tools_stopped():
+                pool.shutdown(cancel_futures=True)
+            raise
+
+
+class _Fitter:
+    def __init__(
+        self,
+        module: Module,
+        assembler: Assembler,
+        budgets: Mapping[str, Budget],
+        executor: Executor,
+        progress: Progress,
+    ) -> None:
+        self.module = module
+        self.assembler = assembler
+        self.budgets = budgets
+        self.executor = executor
+        self.progress = progress
+        self.names = demangle(budgets)
+
+    def search(self) -> list[Climb]:
+        climbs: list[Climb] = []
+        # Every budget is checked before the first search begins.
+        for name, budget in self.budgets.items():
+            self.progress(f"assembling {self.names[name]}", len(climbs), len(self.budgets))
+            subject = Subject(self.module, name, self.assembler, self._pinning(name))
+            climbs.append(self._climb(subject, f"fitting {self.names[name]}", budget))
+        for climb in climbs:
+            climb.run()
+        return climbs
+
+    def describe(self, climb: Climb, composition: Composition) -> KernelFit:
+        subject, goal = climb.subject, climb.goal
+        recipe, fitted = composition.recipe(climb), composition.figures(climb)
+        reasons = list(shortfall.reasons(climb, recipe, fitted))
+        provisional = shortfall.provisional(climb)
+        findings = [*goal.notes, *self._notes(climb, composition), *reasons, *filter(None, [provisional])]
+        nearest = None
+        if reasons:
+            label = f"seeking the nearest budget for {self.names[subject.name]}"
+            nearest = nearest_budget(climb, partial(self._climb, subject, label))
+            findings.append(shortfall.advice(nearest))
+        bounds = subject.variants.module(recipe).function(subject.name).bounds
+        limit = register_limit(goal.arch, bounds, CapFlags.parse(self.assembler.flags))
+        resident = goal.occupancy(fitted.registers, fitted.shared_bytes)
+        knobs = min((t for t in climb.trials if t.is_knobs_only), key=lambda t: t.rank, default=None)
+        return KernelFit(
+            name=subject.name,
+            demangled=self.names[subject.name],
+            cap=goal.registers,
+            threads=goal.threads,
+            blocks=goal.blocks,
+            dynamic_shared_bytes=goal.dynamic_shared_bytes,
+            goal_met=not reasons and not provisional,
+            provisional=provisional is not None,
+            recipe=str(recipe),
+            added_shared_bytes=max(fitted.shared_bytes - subject.own_shared_bytes, 0),
+            fitted=fitted,
+            original=climb.original,
+            plain_cap=climb.plain_cap.figures if climb.plain_cap else None,
+            best_knobs=knobs.figures if knobs else None,
+            nearest=nearest,
+            findings=tuple(findings),
+            limit=limit.registers,
+            limit_source=limit.source,
+            limiter=resident.limiter if resident else None,
+        )
+
+    def _climb(self, subject: Subject, label: str, budget: Budget) -> Climb:
+        return Climb(subject, goal_for(subject, budget), self.executor, partial(self.progress, label))
+
+    def _pinning(self, name: str) -> Exact | None:
+        if not self.budgets[name].exact:
+            return None
+        return Exact(callees=bool(self._callees(name)) and not self._shares_callees(name))
+
+    def _callees(self, name: str) -> set[str]:
+        return {function.name for function in needs_of(self.module, self.module.function(name)).functions[1:]}
+
+    def _shares_callees(self, name: str) -> bool:
+        """With a kernel whose rounding, and so whose code, has to stay as it is."""
+        exact = {kernel for kernel, budget in self.budgets.items() if budget.exact}
+        others = (kernel.name for kernel in self.module.kernels if kernel.name not in exact)
+        callees = self._callees(name)
+        return bool(callees) and any(not callees.isdisjoint(self._callees(other)) for other in others)
+
+    def _notes(self, climb: Climb, composition: Composition) -> Iterator[Finding]:
+        subject, goal, trial = climb.subject, climb.goal, composition.picks[climb]
+        if goal.budget.exact and self._shares_callees(subject.name):
+            message = (
+                "Rounding is not pinned in the functions that it calls, since other kernels call them too."
+            )
+            yield Finding("callees-not-pinned", message, "Select those kernels as well.")
+        if subject.has_spill_pragma and trial and not trial.point.pragma:
+            yield Finding(
+                "pragma-dropped", "The result does without the kernel's enable_smem_spilling pragma."
+            )
+        if goal.obstacle and goal.budget.allow_spills and composition.figures(climb).spill_bytes:
+            yield goal.obstacle
+        better = (
+            t for t in climb.trials if t.recipe in climb.unproved and (not trial or t.rank < trial.rank)
+        )
+        if dropped := min(better, key=lambda t: t.rank, default=None):
+            reason = climb.unproved[dropped.recipe]
+            yield Finding(
+                "unproved-variant", f"A better variant was dropped, as it could not be proved: {reason}"
+            )

@@ -1,0 +1,165 @@
+"""A budget, worked out for one kernel: the cap, the resident blocks, and the shared memory that is free."""
+
+from dataclasses import dataclass
+
+from regfit.diagnose.finding import Finding
+from regfit.errors import InputError
+from regfit.hardware import (
+    MAX_THREADS_PER_BLOCK,
+    STATIC_SHARED_LIMIT,
+    Architecture,
+    Occupancy,
+    cap_for_bounds,
+    occupancy,
+    register_limit,
+    shared_room,
+)
+from regfit.ptx.syntax import Function
+from regfit.rewrite.bounds import Bounds
+from regfit.search.budget import Budget
+from regfit.search.subject import Subject
+
+REGISTER_STEP = 8
+"""The hardware hands out registers in steps of this many for each thread."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    budget: Budget
+    arch: Architecture
+    registers: int
+    threads: int | None
+    dynamic_shared_bytes: int | None
+    """None if the kernel uses a dynamic region whose size was not given."""
+    linked_shared_bytes: int
+    blocks: int | None
+    """What was asked for, or else what the cap alone allows."""
+    room: int
+    """The static shared bytes that may be added."""
+    obstacle: Finding | None
+    """Why there is no room, if there is none."""
+    notes: tuple[Finding, ...]
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(self.registers, self.threads or 0, self.blocks or 0)
+
+    def occupancy(self, registers: int, shared_bytes: int) -> Occupancy | None:
+        if self.threads is None:
+            return None
+        static = shared_bytes + self.linked_shared_bytes
+        return occupancy(self.arch, self.threads, registers, static, self.dynamic_shared_bytes or 0)
+
+
+def has_own_budget(kernel: Function, arch: Architecture) -> bool:
+    return register_limit(arch, kernel.bounds).source in ("maxnreg", "launch-bounds")
+
+
+def goal_for(subject: Subject, budget: Budget) -> Goal:
+    return _Planner(subject, budget).goal()
+
+
+class _Planner:
+    def __init__(self, subject: Subject, budget: Budget) -> None:
+        self.subject = subject
+        self.budget = budget
+        self.arch = subject.assembler.arch
+        self.notes: list[Finding] = []
+        self.threads = self._threads()
+        self.dynamic = budget.dynamic_smem
+        if self.dynamic is None and not subject.needs.uses_dynamic_shared:
+            self.dynamic = 0
+        self.static = subject.own_shared_bytes + subject.linked_shared_bytes
+
+    def goal(self) -> Goal:
+        registers, blocks = self._cap_and_blocks()
+        reachable = 0
+        if self.threads is not None:
+            at_cap = occupancy(self.arch, self.threads, registers, self.static, self.dynamic or 0)
+            if not at_cap.blocks_per_sm:
+                raise self._error(
+                    f"cannot launch with {self.static} static and {self.dynamic or 0} dynamic bytes of "
+                    f"shared memory: a block on {self.arch} has at most {self.arch.shared_per_block}"
+                )
+            blocks = blocks or at_cap.blocks_per_sm
+            reachable = min(blocks, at_cap.blocks_per_sm)
+        obstacle = self._obstacle()
+        return Goal(
+            budget=self.budget,
+            arch=self.arch,
+            registers=registers,
+            threads=self.threads,
+            dynamic_shared_bytes=self.dynamic,
+            linked_shared_bytes=self.subject.linked_shared_bytes,
+            blocks=blocks,
+            room=0 if obstacle else self._room(reachable),
+            obstacle=obstacle,
+            notes=tuple(self.notes),
+        )
+
+    def _threads(self) -> int | None:
+        function, wanted = self.subject.function, self.budget.threads
+        declared = function.most_threads
+        if declared is not None and not function.directive(".reqntid"):
+            declared = min(declared, MAX_THREADS_PER_BLOCK)
+        if wanted is None or declared is None or wanted == declared:
+            return wanted or declared
+        if function.directive(".reqntid"):
+            raise self._error(f"requires blocks of exactly {declared} threads (.reqntid), not {wanted}")
+        if wanted > declared:
+            raise self._error(f"allows blocks of at most {declared} threads (.maxntid), not {wanted}")
+        self.notes.append(
+            Finding(
+                "block-narrowed",
+                f"The kernel allowed blocks of up to {declared} threads. It now allows {wanted}, "
+                "and a larger launch will fail.",
+            )
+        )
+        return wanted
+
+    def _cap_and_blocks(self) -> tuple[int, int | None]:
+        budget = self.budget
+        registers, blocks = budget.registers, budget.blocks
+        if budget.follows_directives:
+            limit = register_limit(self.arch, self.subject.function.bounds)
+            registers, blocks = limit.registers, limit.blocks
+        if registers is None:
+            assert blocks is not None
+            if self.threads is None:
+                raise self._error("declares no block size, so --blocks needs --threads")
+            return cap_for_bounds(self.arch, self.threads, blocks), blocks
+        if registers > (most := self.arch.max_registers_per_thread):
+            raise InputError(f"a thread on {self.arch} has at most {most} registers, not {registers}")
+        if self.threads and registers > (most := cap_for_bounds(self.arch, self.threads, 1)):
+            message = f"A block of {self.threads} threads cannot launch with {registers} registers each"
+            self.notes.append(Finding("cap-lowered", f"{message}, so the cap is {most}."))
+            registers = most
+        return registers, blocks
+
+    def _obstacle(self) -> Finding | None:
+        unknown = "No values were moved to shared memory, because the {} is unknown."
+        if not self.budget.use_shared:
+            return Finding("no-demotion", "Shared memory was not to be used.", "Leave out --no-shared.")
+        if "%total_smem_size" in self.subject.needs.names:
+            return Finding(
+                "no-demotion", "The kernel reads %total_smem_size, which added slots would change."
+            )
+        missing = {
+            "--threads T": "block size" if self.threads is None else "",
+            "--dynamic-smem BYTES": "size of the dynamic region" if self.dynamic is None else "",
+        }
+        if not any(missing.values()):
+            return None
+        options = " and ".join(option for option, what in missing.items() if what)
+        message = unknown.format(" or the ".join(filter(None, missing.values())))
+        return Finding("no-demotion", message, f"Give {options}, as the kernel is launched.")
+
+    def _room(self, blocks: int) -> int:
+        used = self.static + (self.dynamic or 0)
+        # A launch that is already past the default limit shows that the host has opted in.
+        by_launch = STATIC_SHARED_LIMIT - (self.static if used > STATIC_SHARED_LIMIT else used)
+        return max(0, min(by_launch, shared_room(self.arch, blocks) - used))
+
+    def _error(self, problem: str) -> InputError:
+        subject = self.subject
+        return InputError(f"{subject.name} {problem}", subject.assembler.source, subject.function.line)

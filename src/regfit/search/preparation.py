@@ -1,0 +1,60 @@
+"""Make a module and its flags into something that plain ptxas builds, and say what that took."""
+
+from dataclasses import replace
+
+from regfit.diagnose.finding import Finding
+from regfit.errors import InputError
+from regfit.hardware import CapFlags
+from regfit.ptx.linkage import isolate, needs_of
+from regfit.ptx.syntax import Function, Module
+from regfit.rewrite.spill_pragma import spill_pragma_line, without_spill_pragma
+from regfit.search.assembler import Assembler
+from regfit.toolchain import AssemblyError, demangle
+
+
+def prepare(module: Module, assembler: Assembler) -> tuple[Module, Assembler, list[Finding]]:
+    if CapFlags.parse(assembler.flags).override_directive_values:
+        raise InputError("--override-directive-values would override the cap that fit sets; leave it out")
+    findings = []
+    if not assembler.is_relocatable and _needs_linking(module):
+        assembler = replace(assembler, flags=(*assembler.flags, "-c"))
+        message = "The module uses symbols that another file defines, so it is assembled with -c."
+        findings.append(Finding("relocatable-build", message))
+    if assembler.is_debug or "debug" in module.targets:
+        message = "This is a debug build, whose register counts say little about an optimised one."
+        findings.append(Finding("debug-build", message, "Use -lineinfo in place of -G."))
+    module = _without_padding(module)
+    carriers = [function for function in module.functions if spill_pragma_line(function)]
+    bare = module.with_functions(*map(without_spill_pragma, carriers))
+    for function in carriers:
+        if refusal := _pragma_refusal(bare, function, assembler):
+            module = module.with_functions(without_spill_pragma(function))
+            name = demangle([function.name])[function.name]
+            message = f"The enable_smem_spilling pragma of {name} was dropped, since ptxas says: {refusal}"
+            findings.append(
+                Finding("pragma-dropped", message, None, module.source, spill_pragma_line(function))
+            )
+    return module, assembler, findings
+
+
+def _needs_linking(module: Module) -> bool:
+    declares_externals = any(
+        not item.body if isinstance(item, Function) else item.name == ".extern" for item in module.items
+    )
+    return declares_externals and any(needs_of(module, kernel).needs_linking for kernel in module.kernels)
+
+
+def _without_padding(module: Module) -> Module:
+    """ptxas rejects the byte-order mark that editors add, and the NUL that ends NVRTC's output."""
+    first, *others = module.items
+    items = [replace(first, lead=first.lead.removeprefix("\ufeff")), *others]
+    return replace(module, items=items, tail=module.tail.replace("\0", ""))
+
+
+def _pragma_refusal(bare: Module, carrier: Function, assembler: Assembler) -> str | None:
+    module = bare.with_functions(carrier)
+    try:
+        assembler((isolate(module, carrier) if carrier.is_kernel else module).text)
+    except AssemblyError as error:
+        return next((said.text for said in error.diagnostics if "enable_smem_spilling" in said.text), None)
+    return None

@@ -1,0 +1,145 @@
+"""The settings that the search varies, and how a choice of them becomes a recipe."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from regfit.ptx.values import values_of
+from regfit.rewrite.base import CodePass
+from regfit.rewrite.bounds import Bounds
+from regfit.rewrite.demote import Demote
+from regfit.rewrite.fence import Fence
+from regfit.rewrite.remat import Remat
+from regfit.rewrite.schedule import Schedule
+from regfit.rewrite.sink import Sink
+from regfit.rewrite.spill_pragma import AddSpillPragma
+from regfit.search.goal import Goal
+from regfit.search.recipe import Recipe, UsageLevel
+from regfit.search.subject import Subject
+
+OTHER_USAGE_LEVELS = (0, 10)
+AIMS = (8, 20, 40)
+"""How far under the cap to sink, recompute and schedule. ptxas needs registers that PTX does not show."""
+MARGINS = (2, 6, 10, 14, 20, 26, 36, 48, 64)
+"""The same for demotion."""
+SPACINGS = (12, 24, 48, 80, 160)
+FIRST_MARGIN, FIRST_SPACING = 14, 80
+LOWEST_TARGET = 8
+
+
+class Recompute(IntEnum):
+    """Each includes those before it."""
+
+    NOTHING = 0
+    INTEGERS = 1
+    FLOATS = 2
+    LOADS = 3
+    CONSTANTS = 4
+
+
+@dataclass(frozen=True)
+class Point:
+    """All at their defaults is the plain cap."""
+
+    aim: int = AIMS[0]
+    sinks: bool = False
+    recomputes: Recompute = Recompute.NOTHING
+    schedules: bool = False
+    margin: int | None = None
+    spacing: int | None = None
+    pragma: bool = False
+    level: int | None = None
+    tighter_cap: int | None = None
+
+
+class Space:
+    def __init__(self, subject: Subject, goal: Goal) -> None:
+        self.subject = subject
+        self.goal = goal
+        self.has_room = goal.room > 0
+        self.trusts_pragma = subject.has_spill_pragma and goal.budget.use_shared and goal.threads is None
+        """The user's own pragma may stay, though nothing tells how much room it has."""
+        self.offers_pragma = (self.has_room or self.trusts_pragma) and subject.takes_spill_pragma
+        self.levels = () if subject.assembler.has_usage_level else OTHER_USAGE_LEVELS
+
+    def knobs(self) -> Iterator[Point]:
+        for level in (None, *self.levels):
+            yield Point(level=level)
+            if self.offers_pragma:
+                yield Point(level=level, pragma=True)
+
+    def seeds(self) -> Iterator[Point]:
+        moved = Point(sinks=True, schedules=True)
+        for point in (
+            Point(),
+            moved,
+            replace(moved, recomputes=Recompute.INTEGERS),
+            replace(moved, recomputes=Recompute.FLOATS),
+        ):
+            yield point
+            yield replace(point, spacing=FIRST_SPACING)
+            if self.has_room:
+                yield replace(point, margin=self._first_margin)
+
+    def near(self, point: Point) -> Iterator[Point]:
+        """Changes to the last passes, which are quick to make."""
+        if self.has_room:
+            margins = [m for m in MARGINS if self.goal.registers - m >= LOWEST_TARGET]
+            for margin in _beside(point.margin, margins, self._first_margin):
+                yield replace(point, margin=margin)
+        for spacing in _beside(point.spacing, SPACINGS, FIRST_SPACING):
+            yield replace(point, spacing=spacing)
+        if self.offers_pragma:
+            yield replace(point, pragma=not point.pragma)
+
+    def far(self, point: Point) -> Iterator[Point]:
+        """Changes to the first passes, after which all must run again."""
+        for recomputes in Recompute:
+            if abs(recomputes - point.recomputes) == 1 or recomputes >= Recompute.LOADS:
+                yield replace(point, sinks=True, recomputes=recomputes)
+        yield replace(point, schedules=not point.schedules)
+        yield from (replace(point, aim=aim) for aim in _beside(point.aim, AIMS, point.aim) if aim)
+
+    def recipe(self, point: Point) -> Recipe:
+        goal, variants = self.goal, self.subject.variants
+        recipe = variants.extended(self.subject.base, *self._first_passes(point))
+        if point.margin is not None and goal.threads is not None:
+            padded = self.subject.needs.uses_dynamic_shared or bool(self.subject.needs.unresolved)
+            target = self._target(point.margin)
+            recipe = variants.extended(recipe, Demote(target, goal.threads, goal.room, padded))
+        if point.spacing is not None:
+            recipe = variants.extended(recipe, Fence(point.spacing))
+        recipe = recipe.then(
+            Bounds(point.tighter_cap, goal.threads or 0) if point.tighter_cap else goal.bounds
+        )
+        if point.pragma:
+            recipe = recipe.then(AddSpillPragma())
+        return recipe if point.level is None else recipe.then(UsageLevel(point.level))
+
+    def _first_passes(self, point: Point) -> Iterator[CodePass]:
+        target, depth = self._target(point.aim), point.recomputes
+        if point.sinks:
+            yield Sink(target)
+        if depth >= Recompute.INTEGERS:
+            yield Remat(target)
+        if depth >= Recompute.FLOATS:
+            yield Remat(target, depth >= Recompute.LOADS, floats=True, constants=depth >= Recompute.CONSTANTS)
+        if point.schedules:
+            yield Schedule(target)
+
+    def _target(self, margin: int) -> int:
+        """Where ptxas spills although the PTX's own pressure fits, the passes aim under that pressure."""
+        peak = values_of(self.subject.variants.code(self.subject.base)).peak
+        return max(min(self.goal.registers, peak + MARGINS[1]) - margin, LOWEST_TARGET)
+
+    @property
+    def _first_margin(self) -> int:
+        return FIRST_MARGIN if self.goal.registers > 3 * FIRST_MARGIN else MARGINS[2]
+
+
+def _beside(setting: int | None, ladder: Sequence[int], first: int) -> list[int | None]:
+    """The next rungs down and up, and off. From off, the first rung to try and those beside it."""
+    rung = first if setting is None else setting
+    below = [step for step in ladder if step < rung][-1:]
+    above = [step for step in ladder if step > rung][:1]
+    return [*below, *above, first if setting is None else None]
