@@ -95,19 +95,20 @@ class Flow:
 
     def _apply_convention(self) -> None:
         """Code that is not at hand takes the registers that were written for it, and not read since."""
-        unread = 0
         called = {block.callee for block in self.blocks}
-        for block in self.blocks:
+        unread_at = [0] * len(self.blocks)
+        for number, block in enumerate(self.blocks):
+            unread, last = unread_at[number], block.end - 1
             for index in range(block.start, block.end):
                 unread = unread & ~self.reads[index] | self.writes[index]
-            last = block.end - 1
             if block.calls and block.callee is None:
                 self.reads[last] |= _from_first_argument(unread) | unread & _RETURN_ADDRESS
                 self.writes[last] |= _SCRATCH
+                unread &= ~(_SCRATCH | _RETURN_ADDRESS)
             elif block.returns and block.routine not in called:
                 self.reads[last] |= _from_first_argument(unread) | unread & ~_SCRATCH
-            if block.calls or block.returns:
-                unread = 0
+            for edge in block.successors:
+                unread_at[edge.block] |= unread
 
     def _add_callees_writes(self) -> None:
         """ptxas allocates a kernel with its own routines: the caller keeps nothing where they may write."""

@@ -38,7 +38,7 @@ _WORDS = _names(
     "HADD2 HADD2_32I HMUL2 HMUL2_32I HFMA2 HFMA2_32I HMNMX2 HSET2 VHMNMX F2FP F2IP I2FP I2I I2IP "
     "IADD IADD3 IADD32I IMAD IMAD32I IMADSP IMUL IMUL32I XMAD IABS IMNMX ISET ICMP ISCADD ISCADD32I IDP "
     "VIADD VIADDMNMX VIMNMX VIMNMX3 VABSDIFF VABSDIFF4 VADD VMAD VMNMX VSHL VSHR VSET "
-    "LEA LOP LOP3 LOP32I SHF SHL SHR BFE BFI BMSK BREV FLO POPC PRMT SGXT SEL MOV MOV32I MOVM PSET CSET "
+    "LEA LOP LOP3 LOP32I SHF SHL SHR BFE BFI BMSK BREV FLO POPC PRMT SGXT SEL MOV MOV32I PSET CSET "
     "S2R S2UR B2R P2R R2P R2UR BMOV RPCMOV SHFL VOTE VOTEU REDUX CREDUX ELECT"
 )
 _ELEMENT_BITS = {"F64": 64, "TF32": 32, "S4": 4, "U4": 4}
@@ -67,10 +67,10 @@ def shape_of(opcode: str, arch: int) -> Shape:
         return _matrix(mnemonic, modifiers)
     if mnemonic in SURFACE:
         return Shape(1, (size,), _coordinates(modifiers))
-    return _special(mnemonic, modifiers, size)
+    return _special(mnemonic, modifiers, size, arch)
 
 
-def _special(mnemonic: str, modifiers: list[str], size: int) -> Shape:
+def _special(mnemonic: str, modifiers: list[str], size: int, arch: int) -> Shape:
     match mnemonic:
         case _ if mnemonic in _DOUBLE:
             return Shape(1, (2,))
@@ -81,7 +81,9 @@ def _special(mnemonic: str, modifiers: list[str], size: int) -> Shape:
         case "FADD2" | "FMUL2" | "FFMA2":  # the sources state their own widths
             return Shape(1, (2, 1))
         case "CS2R":
-            return Shape(1, (1,) if "32" in modifiers else (2,))
+            return Shape(1, (1,) if "32" in modifiers or arch < 70 else (2,))
+        case "MOVM":
+            return Shape(1, (2 if "U4TO8" in modifiers or "S4TO8" in modifiers else 1, 1))
         case "LEPC" | "GETLMEMBASE":
             return Shape(1, (2,))
         case "MATCH":
@@ -98,9 +100,9 @@ def _special(mnemonic: str, modifiers: list[str], size: int) -> Shape:
 def texture_shape(opcode: str, operands: list[str], arch: int) -> Shape:
     """Up to two results hold the channels, and up to two sources the coordinates and what goes with them."""
     mnemonic, *modifiers = opcode.split(".")
-    geometry = next((word for word in operands if word.removeprefix("ARRAY_") in _COORDINATES), "1D")
-    has_mask = operands[-1].startswith("0x") and geometry in operands[:-1]
-    channels = int(operands[-1], 16).bit_count() if has_mask else 4
+    default = "2D" if mnemonic == "TLD4S" else "1D"
+    geometry = next((word for word in operands if word.removeprefix("ARRAY_") in _COORDINATES), default)
+    channels = _channels(operands[-1]) if geometry in operands[:-1] else 4
     if "F16" in modifiers:
         channels = (channels + 1) // 2
     dimensions = _COORDINATES[geometry.removeprefix("ARRAY_")]
@@ -114,6 +116,11 @@ def texture_shape(opcode: str, operands: list[str], arch: int) -> Shape:
     if arch < 70 and not mnemonic.endswith("S"):
         return Shape(1, (channels, first, max(second, 1)))
     return Shape(2, (max(channels - 2, 1), min(channels, 2), first, max(second, 1)))
+
+
+def _channels(mask: str) -> int:
+    """As `0xb`, or on Maxwell as `RGA`."""
+    return int(mask, 16).bit_count() if re.fullmatch(r"0x[0-9a-f]", mask) else min(len(mask), 4)
 
 
 def _data_width(modifiers: list[str]) -> int:

@@ -4,6 +4,7 @@ from regfit.inputs.disassembly import listings
 from regfit.inputs.loading import load
 from regfit.inputs.model import Build, Callee, Failure, Kernel, Loaded, Options, Ptx
 from regfit.inputs.sources import rebuild, rebuild_ptx
+from regfit.inputs.units import bounds_of
 
 __all__ = [
     "Build",
@@ -13,6 +14,7 @@ __all__ = [
     "Loaded",
     "Options",
     "Ptx",
+    "bounds_of",
     "listings",
     "load",
     "rebuild",

@@ -15,6 +15,7 @@ from regfit.hardware import architecture
 from regfit.inputs.kernels import kernels_of, linkage_of
 from regfit.inputs.model import Build, Options, Ptx
 from regfit.inputs.sources import build_ptx
+from regfit.ptx.reader import parse_module
 from regfit.toolchain import find_tool
 
 
@@ -69,17 +70,18 @@ class BinaryLoader:
                 f"where there is no code for {self.wanted}, that for {arch} is shown: it runs there"
             )
 
-    def _assembled(self, blank: Build, module: Image) -> Build:
+    def _assembled(self, blank: Build, image: Image) -> Build:
         ptxas = find_tool("ptxas", self.options.ptxas)
         self.notes.append(
             f"{blank.input} holds PTX without machine code, so ptxas {ptxas.version_text} assembled it; "
             "the driver's own compiler may allocate differently"
         )
-        ptx = _embedded(blank, module)
-        arch = self.wanted or module.arch or None
-        if module.arch and arch and _number(module.arch) == _number(arch):
-            arch = module.arch  # with its suffix
-        return build_ptx(replace(blank, arch=arch), ptx.read(), ptx.name, ptx.ptxas_flags or (), ptxas)
+        ptx = _embedded(blank, image)
+        arch = self.wanted or image.arch or None
+        if image.arch and arch and _number(image.arch) == _number(arch):
+            arch = image.arch  # with its suffix
+        module = parse_module(ptx.read(), ptx.name)
+        return build_ptx(replace(blank, arch=arch), module, ptx.ptxas_flags or (), ptxas)
 
 
 def _cubin_build(blank: Build, image: Image, modules: Sequence[Image]) -> Build:

@@ -16,6 +16,7 @@ from regfit.inputs.logs import load_log
 from regfit.inputs.model import Build, Loaded, Options
 from regfit.inputs.sources import build_cuda, build_ptx, build_ptx_file
 from regfit.inputs.triton_cache import with_neighbours
+from regfit.ptx.reader import parse_module
 from regfit.toolchain import find_tool
 
 MAX_TEXT_BYTES = 256 << 20
@@ -105,9 +106,8 @@ class _Loader:
             return builds
         if _PTX_HEADER.search(text):
             blank = Build(source, "ptx", self.options.arch, options=self.options)
-            return [
-                build_ptx(blank, text, source, self.options.flags, find_tool("ptxas", self.options.ptxas))
-            ]
+            ptxas = find_tool("ptxas", self.options.ptxas)
+            return [build_ptx(blank, parse_module(text, source), self.options.flags, ptxas)]
         if builds := load_log(text, source, Options()):
             self.binaries.other_archs.update(build.arch for build in builds if build.arch)
             return []

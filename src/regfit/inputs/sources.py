@@ -9,9 +9,10 @@ from regfit.binary import read_cubin
 from regfit.errors import InputError
 from regfit.hardware import architecture
 from regfit.inputs.kernels import kernels_of, with_usage
-from regfit.inputs.model import Build, Linkage, Options, Ptx
+from regfit.inputs.model import Build, Linkage, Options
 from regfit.inputs.units import LINE_INFO, Unit, assemble_unit, link_failure, link_units
-from regfit.ptx.reader import read_module
+from regfit.ptx.reader import parse_module, read_module
+from regfit.ptx.syntax import Module
 from regfit.toolchain import Tool, compile_to_ptx, find_tool, nvcc_architectures, parse_ptxas_log
 from regfit.toolchain.nvcc import compile_for_lto
 from regfit.toolchain.nvcc_flags import sort_flags
@@ -22,7 +23,6 @@ _LTO_SWITCHES = frozenset({"-dlto", "--dlink-time-opt", "-lto", "--lto", "-gen-o
 _RDC_OPTIONS = ("-rdc", "--relocatable-device-code")
 _DEBUG_SWITCHES = frozenset({"-G", "--device-debug"})
 _UNRESOLVED = "Unresolved extern"
-_TARGET = re.compile(r"^[ \t]*\.target\s+(sm_\w+)", re.MULTILINE)
 
 
 def build_cuda(sources: Sequence[Path], options: Options, linkage: Linkage | None = None) -> list[Build]:
@@ -39,19 +39,23 @@ def build_cuda(sources: Sequence[Path], options: Options, linkage: Linkage | Non
     return builds
 
 
-def build_ptx(blank: Build, text: str, name: str, flags: Sequence[str], ptxas: Tool) -> Build:
+def build_ptx(blank: Build, module: Module, flags: Sequence[str], ptxas: Tool) -> Build:
     """Assemble for the architecture of `blank`, or else for the flags' or the module's own."""
-    blank = replace(blank, arch=architecture(blank.arch or _named_arch(flags) or _target(text, name)).name)
-    build = assemble_unit(blank, _held(name, text, flags), ptxas).build
-    if build.failure and any(_UNRESOLVED in found.text for found in build.diagnostics):
-        return assemble_unit(blank, _held(name, text, (*flags, "-c")), ptxas).build
+    arch = blank.arch or _named_arch(flags) or module.architecture
+    if arch is None:
+        raise InputError("names no architecture in a .target directive", module.source)
+    blank = replace(blank, arch=architecture(arch).name)
+    build = assemble_unit(blank, module, flags, ptxas).build
+    # An undefined function is an error, but an undefined variable only draws a warning.
+    if any(_UNRESOLVED in found.text for found in build.diagnostics):
+        return assemble_unit(blank, module, (*flags, "-c"), ptxas).build
     return build
 
 
 def build_ptx_file(path: Path, options: Options) -> Build:
     blank = Build(str(path), "ptx", options.arch, sources=(path,), options=options)
     ptxas = find_tool("ptxas", options.ptxas)
-    return build_ptx(blank, read_module(path).text, str(path), options.flags, ptxas)
+    return build_ptx(blank, read_module(path), options.flags, ptxas)
 
 
 def rebuild(
@@ -86,17 +90,20 @@ def rebuild_ptx(
     """Assemble other text, or with other ptxas flags, in place of one of the build's modules."""
     if unit >= len(build.ptx):
         raise InputError("comes without PTX, so it cannot be assembled again", build.input)
-    modules = list(build.ptx)
-    old = modules[unit]
-    own_flags = old.ptxas_flags or () if flags is None else flags
-    modules[unit] = _held(old.name, old.read() if text is None else text, own_flags)
     ptxas = find_tool("ptxas", build.options.ptxas)
     blank = Build(build.input, build.kind, build.arch, member=build.member, options=build.options)
+
+    def assembled(index: int) -> Unit:
+        ptx = build.ptx[index]
+        module = parse_module(text if text is not None and index == unit else ptx.read(), ptx.name)
+        own_flags = flags if flags is not None and index == unit else ptx.ptxas_flags
+        return assemble_unit(blank, module, own_flags or (), ptxas)
+
     if build.linkage == "linked":
-        units = [assemble_unit(blank, module, ptxas) for module in modules]
+        units = [assembled(index) for index in range(len(build.ptx))]
         result = _of_interest(link_units(units, _CudaFlags(build.options).for_link), build)
     else:
-        result = assemble_unit(blank, modules[unit], ptxas).build
+        result = assembled(unit).build
     return replace(result, sources=build.sources)
 
 
@@ -145,7 +152,7 @@ def _build_units(
         compiled = compile_to_ptx(nvcc, source, arch, (*flags.targets, *flags.for_compile, *rdc))
         ptxas_flags = [f for f in compiled.ptxas_flags if not (flags.adds_line_info and f in LINE_INFO)]
         blank = Build(str(source), "cuda", compiled.arch, sources=(source,), options=flags.options)
-        units.append(assemble_unit(blank, _held(f"{source} (PTX)", compiled.ptx, ptxas_flags), ptxas))
+        units.append(assemble_unit(blank, parse_module(compiled.ptx, f"{source} (PTX)"), ptxas_flags, ptxas))
     if linkage == "linked":
         return link_units(units, flags.for_link)
     return [unit.build for unit in units]
@@ -185,16 +192,6 @@ def _of_interest(builds: Sequence[Build], original: Build) -> Build:
     return max(builds, key=lambda b: (sum(k.name in names for k in b.kernels), b.failure is not None))
 
 
-def _held(name: str, text: str, flags: Sequence[str]) -> Ptx:
-    return Ptx(name, lambda: text, tuple(flags))
-
-
 def _named_arch(flags: Sequence[str]) -> str | None:
     match = re.search(r"(?:^| )--?(?:arch|gpu-name)[= ](\S+)", " ".join(flags))
     return match[1] if match else None
-
-
-def _target(text: str, name: str) -> str:
-    if match := _TARGET.search(text):
-        return match[1]
-    raise InputError("has no .target directive", name)

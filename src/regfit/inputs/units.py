@@ -1,17 +1,15 @@
 """Assemble PTX modules, and link them."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
 from regfit.binary import read_cubin
 from regfit.binary.records import Cubin, Routine
-from regfit.errors import InputError, printable
+from regfit.errors import printable
 from regfit.hardware import Bounds
 from regfit.inputs.kernels import kernels_of, with_usage
 from regfit.inputs.model import Build, Failure, Kernel, Ptx
-from regfit.ptx.reader import parse_module
 from regfit.ptx.syntax import Function, Module
 from regfit.toolchain import Assembly, AssemblyError, Diagnostic, Tool, assemble, find_tool
 from regfit.toolchain.nvlink import link
@@ -22,7 +20,6 @@ LINE_INFO = frozenset({"-lineinfo", "--generate-line-info"})
 _DEBUG = frozenset({"-g", "--device-debug"})
 _RELOCATABLE = frozenset({"-c", "--compile-only"})
 _UNDEFINED = "Undefined reference"
-_DEBUG_TARGET = re.compile(r"^[ \t]*\.target\b[^\n/]*\bdebug\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -34,15 +31,16 @@ class Unit:
     cubin: Cubin | None = None
 
 
-def assemble_unit(blank: Build, ptx: Ptx, ptxas: Tool) -> Unit:
+def assemble_unit(blank: Build, module: Module, flags: Sequence[str], ptxas: Tool) -> Unit:
     """Fill in `blank`, which says where the module came from and for which architecture it is."""
     assert blank.arch is not None
-    text, flags = ptx.read(), ptx.ptxas_flags or ()
-    debug = bool(_DEBUG & set(flags) or _DEBUG_TARGET.search(text))
+    text = module.text
+    ptx = Ptx(module.source, lambda: text, tuple(flags))
+    debug = bool(_DEBUG & set(flags)) or "debug" in module.targets
     build = replace(
         blank,
         ptx=(ptx,),
-        ptxas_flags=flags,
+        ptxas_flags=ptx.ptxas_flags,
         ptxas_version=ptxas.version,
         debug=debug,
         linkage="relocatable" if _RELOCATABLE & set(flags) else "whole-program",
@@ -54,7 +52,7 @@ def assemble_unit(blank: Build, ptx: Ptx, ptxas: Tool) -> Unit:
         failure = Failure("ptxas", error.problem, error.file, error.line)
         return Unit(replace(build, failure=failure, diagnostics=error.diagnostics))
     cubin = read_cubin(assembly.cubin, ptx.name)
-    bounds = _bounds_of(parse_module(text, ptx.name))
+    bounds = {kernel.name: bounds_of(kernel) for kernel in module.kernels}
     kernels = tuple(
         replace(_as_logged(kernel, [assembly]), bounds=bounds.get(kernel.name, kernel.bounds))
         for kernel in kernels_of(cubin)
@@ -131,21 +129,7 @@ def _with_callees_of(unit: Unit, units: Sequence[Unit]) -> Build:
     return replace(unit.build, kernels=kernels)
 
 
-def _bounds_of(module: Module) -> dict[str, Bounds]:
-    return {
-        kernel.name: Bounds(
-            maxnreg=_directive(kernel, ".maxnreg", module),
-            maxntid=_directive(kernel, ".maxntid", module),
-            reqntid=_directive(kernel, ".reqntid", module),
-            minnctapersm=_directive(kernel, ".minnctapersm", module),
-        )
-        for kernel in module.kernels
-    }
-
-
-def _directive(kernel: Function, name: str, module: Module) -> int | None:
-    try:
-        numbers = kernel.directive(name)
-    except ValueError:
-        raise InputError(f"{name} must be given as plain numbers", module.source, kernel.line) from None
-    return prod(numbers) if numbers else None
+def bounds_of(kernel: Function) -> Bounds:
+    """The kernel's own directives."""
+    shapes = (kernel.directive(name) for name in (".maxnreg", ".maxntid", ".reqntid", ".minnctapersm"))
+    return Bounds(*(prod(shape) if shape else None for shape in shapes))
