@@ -32,9 +32,8 @@ def check_asynchronous(runs: list[tuple[Run, Run]], flow: Flow) -> None:
     allowed = {touch for _, touch in _touches(originals, flow)}
     for step, touch in _touches(rewrites, flow):
         if touch not in allowed:
-            raise Unproved(
-                f"{quote(step.instruction.statement)} touches a register of an unfinished asynchronous operation"
-            )
+            culprit = quote(step.instruction.statement)
+            raise Unproved(f"{culprit} touches a register of an unfinished asynchronous operation")
 
 
 def _touches(runs: dict[int, Run], flow: Flow) -> Iterator[tuple[Step, Hashable]]:

@@ -17,6 +17,8 @@ class Effect(Enum):
     STORE = auto()
     WARP = auto()
     """Exchanges registers between lanes, and touches no memory."""
+    WARP_LOAD = auto()
+    """`ldmatrix`: as WARP, and reads shared memory at the addresses of other lanes."""
     ORDERED = auto()
     """No other ordered instruction, load or store may cross it, except a read-only load."""
     CLOBBER = auto()
@@ -68,8 +70,9 @@ _PURE = _words("""
 # The longest matching prefix of an opcode decides.
 _GROUPS = {
     (Effect.WARP, Writes.FIRST): "activemask elect match mma movmatrix redux shfl vote wmma.mma",
+    (Effect.WARP_LOAD, Writes.FIRST): "ldmatrix",
     (Effect.ORDERED, Writes.FIRST): """
-        alloca clusterlaunchcontrol.query_cancel ldmatrix ldu multimem.ld_reduce stacksave suld suq tcgen05.ld
+        alloca clusterlaunchcontrol.query_cancel ldu multimem.ld_reduce stacksave suld suq tcgen05.ld
         tex tld4 txq wmma.load
     """,
     (Effect.ORDERED, Writes.NOTHING): """

@@ -32,7 +32,7 @@ class Run:
     def __init__(
         self, terms: Terms, block: int, state: State, bits: dict[StoreName, int], writers: dict[int, "Run"]
     ) -> None:
-        """`writers` has, for each state of global memory that a block of this kernel leaves, that block's run."""
+        """`writers` has the run of this kernel that left each state of global memory."""
         self.terms = terms
         self.block = block
         self.state = state
@@ -41,6 +41,8 @@ class Run:
         self.stores: dict[StoreName, Store] = {}
         self.loads: list[tuple[Step, int]] = []
         """Each with the value that stands for what it reads."""
+        self.visible_stores: dict[int, int] = {}
+        """For the position of each `ldmatrix`, the stores that it may read."""
         self._written = Stores(bits)
         self._writers = writers
         self._memory_before = state.get(GLOBAL_MEMORY, UNSET)
@@ -63,7 +65,7 @@ class Run:
                 before = [state.get(cell, UNSET) for cell in instruction.targets]
                 results = [terms.choice(condition, *pair) for pair in zip(results, before, strict=True)]
             state.update(zip(instruction.targets, results, strict=True))
-        if self._clobbers or self._written.may_reach_global_memory:
+        if self._clobbers or self._written.reaching("global"):
             state[GLOBAL_MEMORY] = terms.apply(("memory after", self.block))
             self._writers[state[GLOBAL_MEMORY]] = self
 
@@ -82,11 +84,18 @@ class Run:
         elif instruction.access:
             outcome = self._access(step, instruction.access)
         else:
-            outcome = terms.apply(("ordered", self.block, step.position))
-            self.ordered.append(step)
-            self._fences += instruction.effect is not Effect.WARP
-            self._clobbers += instruction.effect is Effect.CLOBBER
+            outcome = self._order(step)
         return [outcome] if count == 1 else [terms.apply(index, (outcome,)) for index in range(count)]
+
+    def _order(self, step: Step) -> int:
+        effect = step.instruction.effect
+        self.ordered.append(step)
+        if effect is Effect.WARP_LOAD:
+            self.visible_stores[step.position] = self._written.reaching("shared")
+        elif effect is not Effect.WARP:
+            self._fences += 1
+        self._clobbers += effect is Effect.CLOBBER
+        return self.terms.apply(("ordered", self.block, step.position))
 
     def _access(self, step: Step, access: Access) -> int:
         base, offset = self.terms.split(access.width, step.values[0])

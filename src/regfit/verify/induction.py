@@ -1,9 +1,10 @@
 """Run both kernels side by side over their common control flow, until what is assumed of each loop holds.
 
-Where paths meet, a cell that arrives with different values gets a new one, named after all of them. Cells that
-agree on every edge, in either kernel, therefore agree after the join. At the head of a loop the values on the
-closing edges are not known yet. It is first assumed that they change nothing; where the end of the loop shows
-otherwise, cells are told apart, and the loop is run again. Assumptions only ever weaken, so this ends.
+Where paths meet, a cell that arrives with different values gets a new one, named after all of them. Cells
+that agree on every edge, in either kernel, therefore agree after the join. At the head of a loop the values
+on the closing edges are not known yet. It is first assumed that they change nothing; where the end of the
+loop shows otherwise, cells are told apart, and the loop is run again. Assumptions only ever weaken, so this
+ends.
 """
 
 from collections import defaultdict

@@ -44,22 +44,22 @@ class Stores:
             by_byte[offset] = by_byte[offset] | bit if offset in by_byte else bit
         return name
 
-    def overlapping(self, place: Place) -> int:
+    def reaching(self, space: str) -> int:
         found = 0
-        memory = _memory_of(place.space)
+        memory = _memory_of(space)
         for other, stores in self._by_space.items():
             if memory == other or not memory or not other:
                 found |= stores
+        return found
+
+    def overlapping(self, place: Place) -> int:
+        found = self.reaching(place.space)
         if same_base := self._by_base.get((place.space, place.base)):
             found &= ~same_base
             by_byte = self._by_byte[place.space, place.base]
             for offset in place.offsets:
                 found |= by_byte.get(offset, 0)
         return found
-
-    @property
-    def may_reach_global_memory(self) -> bool:
-        return "" in self._by_space or "global" in self._by_space
 
 
 def _memory_of(space: str) -> str:

@@ -43,6 +43,9 @@ def check_effects(original: Run, rewritten: Run, cell_names: list[str]) -> None:
         if store.after != rewritten.stores[name].after:
             moved = _new(rewritten.stores[name].step)
             raise Unproved(f"{moved} has crossed an ordered instruction or a store that may overlap it")
+    for position, stores in original.visible_stores.items():
+        if stores != rewritten.visible_stores[position]:
+            raise Unproved(f"{_new(rewritten.ordered[position])} has crossed a store that it may read")
     if lost := _markers(original) - _markers(rewritten):
         raise Unproved(f"the original's `{next(iter(lost))}` is missing from its block")
 

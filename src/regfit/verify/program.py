@@ -36,7 +36,7 @@ class Program:
         self.variables: dict[str, Variable] = {}
         """By identity, without the registers."""
         self.slots: Statement | None = None
-        self._taken = original and {variable.name for variable in original.variables.values()}
+        self._taken = None if original is None else {v.name for v in original.variables.values()}
         self._labels = Labels(function.body)
         self._next_load_pragma = ""
         self._read_body()

@@ -6,6 +6,7 @@ from regfit.ptx.syntax import Function, Module
 from regfit.verify.asynchronous import check_asynchronous
 from regfit.verify.directives import check_directives
 from regfit.verify.flow import Flow
+from regfit.verify.fusion import check_fusion
 from regfit.verify.induction import run_both
 from regfit.verify.obligations import check_effects, check_loads, check_skeleton
 from regfit.verify.program import Program
@@ -56,6 +57,7 @@ def _prove_body(old: Function, new: Function) -> int:
     for old_run, new_run in runs:
         check_effects(old_run, new_run, rewritten.names.cell_names)
     check_asynchronous(runs, flow)
+    check_fusion(runs)
     return added_bytes(rewritten)
 
 

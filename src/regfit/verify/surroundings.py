@@ -29,7 +29,8 @@ class Surroundings:
         while waiting:
             statements = waiting.pop()
             self.statements += statements
-            mentioned = set(NAME_IN_OPERAND.findall(" ".join(s.arguments for s in statements))) - self.names
+            text = " ".join(s.arguments for s in statements if s.name not in (".loc", ".reg", ".shared"))
+            mentioned = set(NAME_IN_OPERAND.findall(text)) - self.names
             self.names |= mentioned
             for name in mentioned & declarations.keys():
                 self.items[name] = declarations[name]
@@ -84,13 +85,16 @@ def check_header(original: Module, rewritten: Module) -> None:
 def check_rest(original: Module, rewritten: Module, kernels: Collection[str]) -> None:
     """All but the named kernels is as it was."""
     for old, new in zip_longest(_comparable(original.items), _comparable(rewritten.items)):
-        if isinstance(old, Function) and isinstance(new, Function) and old.name == new.name:
-            if old.name in kernels and old.body and new.body:
-                continue
+        if _defined_name(old) in kernels and _defined_name(old) == _defined_name(new):
+            continue
         if old is None or new is None or not is_same(old, new):
             item = old or new
             name = item.name if isinstance(item, Function) else quote(item)
             raise Unproved(f"the module has changed outside the rewritten kernels, at {name}")
+
+
+def _defined_name(item: _Item | None) -> str:
+    return item.name if isinstance(item, Function) and item.body else ""
 
 
 def _comparable(items: Iterable[_Item]) -> list[_Item]:

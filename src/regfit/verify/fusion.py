@@ -1,0 +1,61 @@
+"""ptxas may fuse a `mul` and an `add` that carry no rounding modifier, which changes the last bits.
+
+Equivalence is up to that freedom, but a rewrite must not take it away where it is plain: a product whose only
+reader is an addition in its block may not be parted from it by a slot, a laundering `xor` or a `pmevent`.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from regfit.verify.effects import Effect
+from regfit.verify.execution import Run, Step
+from regfit.verify.instructions import Leaf
+from regfit.verify.unproved import Unproved, quote
+
+_FUSABLE = re.compile(r"(mul|add|sub)(\.ftz)?(\.sat)?\.b?f(16|32|64)(x2)?")
+
+
+class _Addend(NamedTuple):
+    step: Step
+    place: int
+    is_adjacent: bool
+    """True if it comes straight from a multiplication, false if it surely does not."""
+
+    @property
+    def identity(self) -> Hashable:
+        return self.step.instruction.shape, self.step.values, self.place
+
+
+def check_fusion(runs: list[tuple[Run, Run]]) -> None:
+    readers = Counter(source for run, _ in runs for step in run.steps for source in step.instruction.sources)
+    fusable: dict[Hashable, bool] = {}
+    for addend in (addend for run, _ in runs for addend in _addends(run)):
+        is_fusable = addend.is_adjacent and readers[addend.step.instruction.sources[addend.place]] == 1
+        fusable[addend.identity] = is_fusable and fusable.get(addend.identity, True)
+    for addend in (addend for _, run in runs for addend in _addends(run)):
+        if not addend.is_adjacent and fusable.get(addend.identity):
+            addition = quote(addend.step.instruction.statement)
+            raise Unproved(f"{addition} is parted from the mul that it may be fused with")
+
+
+def _addends(run: Run) -> Iterator[_Addend]:
+    products: set[int | Leaf] = set()
+    hidden: set[int | Leaf] = set()
+    for step in run.steps:
+        instruction = step.instruction
+        match = _FUSABLE.fullmatch(instruction.statement.name)
+        if match and match[1] != "mul":
+            for place, cell in enumerate(instruction.sources):
+                if cell in products or cell in hidden:
+                    yield _Addend(step, place, cell in products)
+        products.difference_update(instruction.targets)
+        hidden.difference_update(instruction.targets)
+        if instruction.effect is Effect.MARKER:
+            hidden |= products
+            products.clear()
+        elif instruction.effect is Effect.SLOT or instruction.statement.name.startswith("xor"):
+            hidden.update(instruction.targets)
+        elif match and match[1] == "mul" and step.condition is None:
+            products.update(instruction.targets)
