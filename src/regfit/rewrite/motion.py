@@ -17,7 +17,7 @@ class Motion:
 
     def is_repeatable(self, register: int) -> bool:
         """One instruction makes it, and nothing else, from registers that never change."""
-        if register not in self.values.definition:
+        if register not in self.values.definition or self.values.registers[register].vector > 1:
             return False
         op = self.values.definer(register)
         if (

@@ -17,6 +17,8 @@ class Budget:
     use_shared: bool = True
     allow_spills: bool = False
     exact: bool = False
+    spend: bool = False
+    """Let ptxas use the whole budget. Otherwise a kernel that needs less is held to what it needs."""
 
     def __post_init__(self) -> None:
         if self.registers is not None and self.blocks is not None:

@@ -118,7 +118,7 @@ class Climb:
     @cached_property
     def _enough(self) -> int:
         """The registers that the kernel is known to do with."""
-        if self.original and self.fits(self.original):
+        if self.original and self.fits(self.original) and not self.goal.budget.spend:
             return max(self.original.registers, self.original.callee_registers, self.goal.arch.lowest_cap)
         return self.goal.registers
 

@@ -58,7 +58,9 @@ def fit(
         find_tool("ptxas", Path(ptxas) if ptxas else None), target, (*flags,), module.source
     )
     result = fit_module(module, assembler, budgets, executor, progress)
-    return replace(result, input=str(path), tools=(*tools, *result.tools))
+    # A line of the PTX that nvcc made is of no use to someone who has only the source.
+    findings = (replace(f, file=str(path), line=None) if f.file and tools else f for f in result.findings)
+    return replace(result, input=str(path), findings=tuple(findings), tools=(*tools, *result.tools))
 
 
 def select_kernels(module: Module, pattern: str | None, budget: Budget, arch: Architecture) -> list[str]:

@@ -49,7 +49,7 @@ def advice(nearest: Budget | None) -> Finding:
     option = f"--registers {nearest.registers}"
     if nearest.registers is None:
         option = f"--threads {nearest.threads} --blocks {nearest.blocks}"
-    return Finding("nearest-budget", f"The nearest budget that fits is {option}.", option)
+    return Finding("nearest-budget", f"The nearest budget that fits is {option}.")
 
 
 def _over_the_cap(climb: Climb, fitted: Figures) -> Finding:
