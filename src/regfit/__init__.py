@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING
 from regfit.errors import InputError, RegfitError, ToolError
 
 if TYPE_CHECKING:
+    from regfit.diagnose.entry import report
     from regfit.diagnose.finding import Finding
+    from regfit.diagnose.residency import Residency, occupancy
+    from regfit.diagnose.results import KernelReport, Report
     from regfit.search.budget import Budget
     from regfit.search.entry import fit
     from regfit.search.figures import Figures
@@ -23,12 +26,22 @@ __all__ = [
     "FitResult",
     "InputError",
     "KernelFit",
+    "KernelReport",
     "RegfitError",
+    "Report",
+    "Residency",
     "ToolError",
     "fit",
+    "occupancy",
+    "report",
 ]
 
 _HOMES = {
+    "KernelReport": "regfit.diagnose.results",
+    "Report": "regfit.diagnose.results",
+    "Residency": "regfit.diagnose.residency",
+    "occupancy": "regfit.diagnose.residency",
+    "report": "regfit.diagnose.entry",
     "Budget": "regfit.search.budget",
     "Figures": "regfit.search.figures",
     "Finding": "regfit.diagnose.finding",

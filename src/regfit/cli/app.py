@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from regfit.cli import fit, occupancy
+from regfit.cli import fit, occupancy, report
 from regfit.errors import RegfitError, printable
 
 BAD_INPUT = 2
@@ -20,6 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(report.report)
 app.command()(fit.fit)
 app.command()(occupancy.occupancy)
 

@@ -1,10 +1,20 @@
 """The options that several commands share."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from regfit.errors import InputError
+
+Inputs = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="INPUT...",
+        help="Source, PTX, a cubin, object, library, program, wheel, folder, or build log (- for stdin).",
+    ),
+]
 Kernel = Annotated[
     str | None,
     typer.Option(metavar="PATTERN", help="Only kernels whose mangled or demangled name matches this glob."),
@@ -16,6 +26,7 @@ DynamicSmem = Annotated[
 ]
 Ptxas = Annotated[Path | None, typer.Option(metavar="PATH", help="Use this ptxas.")]
 LinkFlags = Annotated[str, typer.Option(metavar="FLAGS", help="nvcc's flags for the device link step.")]
+NoRebuild = Annotated[bool, typer.Option("--no-rebuild", help="Do not build again to try fixes.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of text.")]
 
 
@@ -23,3 +34,10 @@ def passed_on(context: typer.Context) -> tuple[str, ...]:
     """What followed `--`."""
     arguments: tuple[str, ...] = context.obj
     return arguments
+
+
+def split_flags(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"--link-flags cannot be split into flags: {error}") from None

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+_ANONYMOUS = "(anonymous namespace)"
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
@@ -16,3 +18,16 @@ def listed(items: Sequence[str], most: int = 4) -> str:
 
 def sentences(*parts: str | None) -> str:
     return " ".join(part for part in parts if part)
+
+
+def short_name(demangled: str) -> str:
+    """Without the return type and the parameters: `ns::scale<float>`."""
+    name = demangled.replace(_ANONYMOUS, "{anonymous}")
+    depth = start = 0
+    for position, character in enumerate(name):
+        if depth == 0 and character == "(":
+            return name[start:position] or demangled
+        if depth == 0 and character == " ":
+            start = position + 1
+        depth += (character in "<(") - (character in ">)")
+    return demangled

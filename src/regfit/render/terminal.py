@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from regfit.diagnose.finding import Finding
@@ -26,6 +25,21 @@ def print_findings(console: Console, findings: Iterable[Finding]) -> None:
         console.print(
             plain(finding.code, "bold yellow"), plain(place if finding.file and place else "", "dim")
         )
-        console.print(Padding.indent(plain(finding.message), 2))
-        if finding.fix:
-            console.print(Padding.indent(Text("Fix: ", "green") + plain(finding.fix), 2))
+        print_advice(console, finding)
+
+
+def print_advice(console: Console, finding: Finding) -> None:
+    """A further line of a fix is a command, which is left unbroken so that it can be pasted."""
+    fix, *commands = (finding.fix or "").split("\n")
+    paragraphs = [plain(finding.message), *([Text().append("Fix: ", "green") + plain(fix)] if fix else [])]
+    for paragraph in paragraphs:
+        paragraph.highlight_regex("`[^`]+`", "cyan")
+        print_lines(console, (Text("  ") + line for line in paragraph.wrap(console, console.width - 2)))
+    print_lines(console, (Text("    ") + plain(command, "cyan") for command in commands))
+
+
+def print_lines(console: Console, lines: Iterable[Text]) -> None:
+    """As they are, without wrapping or padding."""
+    for line in lines:
+        line.rstrip()
+        console.print(line, soft_wrap=True)

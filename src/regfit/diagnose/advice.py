@@ -1,0 +1,111 @@
+"""How to spell a fix for this kind of input, and how to quote the result of trying it."""
+
+import shlex
+
+from regfit.diagnose.spilling import spill_bytes
+from regfit.diagnose.subject import Subject
+from regfit.diagnose.trials import Outcome
+from regfit.diagnose.wording import counted
+from regfit.hardware import Bounds, lowest_useful_cap
+from regfit.inputs import Build, Kernel
+
+
+def writes_ptx(build: Build, bounds: Bounds) -> bool:
+    """Whether the user thinks in directives. Only PTX generators emit `.reqntid`."""
+    return build.kind == "ptx" or bounds.reqntid is not None
+
+
+def spelled(build: Build, bounds: Bounds) -> str:
+    """The directives as the user would write them."""
+    if writes_ptx(build, bounds):
+        settings = {
+            ".maxntid": bounds.maxntid,
+            ".reqntid": bounds.reqntid,
+            ".minnctapersm": bounds.minnctapersm,
+            ".maxnreg": bounds.maxnreg,
+        }
+        return f"`{' '.join(f'{name} {value}' for name, value in settings.items() if value)}`"
+    if bounds.maxnreg:
+        return f"`__maxnreg__({bounds.maxnreg})`"
+    numbers = (str(number) for number in (bounds.maxntid, bounds.minnctapersm) if number)
+    return f"`__launch_bounds__({', '.join(numbers)})`"
+
+
+def cap_flag(registers: int) -> str:
+    """nvcc and ptxas both take this spelling."""
+    return f"-maxrregcount={registers}"
+
+
+def limit_name(subject: Subject) -> str:
+    """The setting behind the limit."""
+    limit = subject.limit
+    assert limit is not None
+    raised = (each.value for each in limit.adjustments if each.reason == "below-minimum")
+    given = next(raised, limit.registers)
+    if limit.source is None:
+        return "the cap in the cubin"
+    if limit.source == "hardware":
+        return "the hardware"
+    if limit.source == "maxrregcount":
+        return f"`{cap_flag(given)}`"
+    if limit.source == "maxnreg":
+        return spelled(subject.build, Bounds(maxnreg=given))
+    return spelled(subject.build, with_block(subject.bounds, limit.threads, limit.blocks))
+
+
+def with_block(bounds: Bounds, threads: int | None, blocks: int | None = None) -> Bounds:
+    """Launch bounds, under whichever of the two block-size directives the kernel uses."""
+    if bounds.reqntid:
+        return Bounds(reqntid=threads, minnctapersm=blocks)
+    return Bounds(maxntid=threads, minnctapersm=blocks)
+
+
+def usage(kernel: Kernel) -> str:
+    spills = (
+        f"{spill_bytes(kernel):,} bytes of spill stores and loads" if spill_bytes(kernel) else "no spills"
+    )
+    return f"{counted(kernel.registers, 'register')}, {spills}"
+
+
+def result(subject: Subject, outcome: Outcome | None, lead: str = "Rebuilt that way") -> str | None:
+    if outcome is None:
+        return None
+    bounds = outcome.kernel.bounds or Bounds()
+    threads = min(subject.threads[0], bounds.maxntid or subject.threads[0])
+    residency = subject.residency_of(outcome.kernel, threads) if subject.knows_threads else None
+    blocks = f", {counted(residency.blocks_per_sm, 'block')} per SM" if residency else ""
+    return f"{lead}: {usage(outcome.kernel)}{blocks}."
+
+
+def blocks_change(subject: Subject, other: Kernel) -> str | None:
+    """What the kernel loses beside a lighter build of it."""
+    now, then = subject.blocks_of(subject.kernel), subject.blocks_of(other)
+    if now >= then:
+        return None
+    return f"An SM holds {counted(now, 'block')} of {subject.threads[0]} threads instead of {then}."
+
+
+def useful_floor(subject: Subject) -> str | None:
+    if subject.arch is None:
+        return None
+    floor = lowest_useful_cap(subject.arch)
+    return (
+        f"On {subject.arch} a cap below {floor} buys nothing: "
+        f"at {floor} an SM already holds all {subject.arch.max_warps_per_sm} warps."
+    )
+
+
+def fit_command(subject: Subject, registers: int) -> str | None:
+    """On a line of its own, to be pasted."""
+    build = subject.build
+    if len(build.sources) != 1 or build.linkage not in ("whole-program", "relocatable"):
+        return None
+    words = ["regfit", "fit", str(build.sources[0]), "--arch", str(build.arch), "--registers", str(registers)]
+    if subject.knows_threads:
+        words += ["--threads", str(subject.threads[0])]
+    if subject.dynamic_shared_bytes:
+        words += ["--dynamic-smem", str(subject.dynamic_shared_bytes)]
+    if len(build.kernels) > 1:
+        words += ["--kernel", subject.kernel.name]
+    words += ["-o", "fitted.ptx", *(("--", *build.options.flags) if build.options.flags else ())]
+    return f"To stay at {registers} registers, try rewriting the kernel:\n{shlex.join(words)}"

@@ -1,0 +1,32 @@
+"""`regfit.report` and `regfit.explain`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from regfit.diagnose.results import KernelReport, Report
+from regfit.diagnose.subject import Launch
+from regfit.diagnose.survey import Survey
+from regfit.inputs import Options
+
+
+def report(
+    *inputs: str | Path,
+    kernel: str | None = None,
+    arch: str | None = None,
+    threads: int | None = None,
+    dynamic_smem: int | None = None,
+    flags: Sequence[str] = (),
+    link_flags: Sequence[str] = (),
+    ptxas: Path | None = None,
+    rebuild: bool = True,
+) -> Report[KernelReport]:
+    """Each kernel's registers, limit, spills and occupancy, with what deserves a look.
+
+    An input is CUDA source, PTX, anything that holds cubins, or a build log. `flags` are nvcc's for source
+    and ptxas's for PTX. With `rebuild`, fixes are tried, and some findings are found, by building again.
+    """
+    options = Options(arch, tuple(flags), tuple(link_flags), ptxas)
+    survey = Survey(inputs, options, Launch(threads, dynamic_smem), kernel, rebuild)
+    for _ in survey.listings(survey.choose_code_to_read()):
+        pass
+    return survey.report(lambda _subject, row: row)

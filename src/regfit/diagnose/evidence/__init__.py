@@ -1,0 +1,1 @@
+"""What a kernel's PTX or machine code shows about it, for the rules to judge."""

@@ -1,0 +1,79 @@
+"""Read a PTX function's traits. Its dataflow is worked out only where its statements call for that."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from regfit.diagnose.evidence.dataflow import callee_in
+from regfit.diagnose.evidence.frames import TRIG_TABLES, frame_uses
+from regfit.diagnose.evidence.places import source_line
+from regfit.diagnose.evidence.promotions import NARROWS, WIDENS, promotions
+from regfit.diagnose.evidence.ptx_function import PtxFunction
+from regfit.diagnose.evidence.traits import Call, Mark, Routine, RoutineKind, Traits, routine_kind
+from regfit.ptx.syntax import Statement
+
+DIVISIONS: dict[RoutineKind, re.Pattern[str]] = {
+    "integer-division": re.compile(r"(div|rem)\.[su]64"),
+    "double-division": re.compile(r"(div|rcp|sqrt)\.r[nzmp]\.f64"),
+    "float-division": re.compile(r"(div|rcp|sqrt)\.r[nzmp](\.ftz)?\.f32"),
+}
+_MARKED = ("setmaxnreg", "wgmma.mma_async", "alloca", ".pragma")
+# A coefficient of the extended-precision logarithm in powf, which is inlined and has no name in the PTX.
+_POWF_COEFFICIENT = "0f3DF6384F"
+_NAMED_IN_SOURCE: dict[RoutineKind, re.Pattern[str]] = {
+    "remainder": re.compile(r"\b(fmod|remainder|remquo)f?\s*\("),
+    "special": re.compile(r"\b([tl]gamma|erfc?inv|normcdfinv|[jy][01n]|cyl_bessel_i[01])f?\s*\("),
+}
+_SHORTEST_ROUTINE = 25
+"""In instructions. A line with fewer has had its call folded away."""
+
+
+def traits_of(code: PtxFunction) -> Traits:
+    function, chains = code.function, code.chains
+    instructions = list(function.instructions())
+    calls = tuple(
+        Call(function.name, callee_in(f"{s.name} {s.arguments}"), chains[s.line])
+        for s in instructions
+        if s.name.startswith("call")
+    )
+    opcodes = {statement.name for statement in instructions}
+    has_frame = any(statement.name == ".local" for statement in function.body)
+    converts = any(WIDENS.match(opcode) or NARROWS.match(opcode) for opcode in opcodes)
+    values = code.analyse() if has_frame or converts else None
+    return Traits(
+        calls=calls,
+        routines=tuple(dict.fromkeys(_routines(code, instructions, calls))),
+        frame_uses=frame_uses(code, values) if values and has_frame else (),
+        promotions=promotions(code, values) if values and converts else (),
+        marks=tuple(Mark(s.name, s.arguments, chains[s.line]) for s in function.body if _is_marked(s)),
+    )
+
+
+def _is_marked(statement: Statement) -> bool:
+    return statement.name.startswith(_MARKED) and "nounroll" not in statement.arguments
+
+
+def _routines(code: PtxFunction, instructions: list[Statement], calls: tuple[Call, ...]) -> Iterator[Routine]:
+    for call in calls:
+        if kind := routine_kind(call.callee or ""):
+            yield Routine(kind, call.chain)
+    for statement in instructions:
+        if kind := _routine_at(statement):
+            yield Routine(kind, code.chains[statement.line])
+    for chain, length in Counter(code.chains[statement.line] for statement in instructions).items():
+        if length >= _SHORTEST_ROUTINE:
+            text = " ".join(source_line(place).partition("//")[0] for place in chain)
+            yield from (Routine(kind, chain) for kind, name in _NAMED_IN_SOURCE.items() if name.search(text))
+
+
+def _routine_at(statement: Statement) -> RoutineKind | None:
+    if statement.arguments.endswith(TRIG_TABLES):
+        return "trigonometry"
+    if _POWF_COEFFICIENT in statement.arguments:
+        return "power"
+    if not statement.name.startswith(("div", "rem", "rcp", "sqrt")):
+        return None
+    kind = next((kind for kind, opcode in DIVISIONS.items() if opcode.fullmatch(statement.name)), None)
+    # ptxas turns a division by a literal into a multiplication.
+    by_literal = statement.arguments.rpartition(",")[2].strip().lstrip("-").isdigit()
+    return None if kind == "integer-division" and by_literal else kind

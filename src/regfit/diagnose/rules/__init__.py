@@ -1,0 +1,75 @@
+"""The findings, one rule to a file. `check` judges a kernel, and `check_build` a build as a whole."""
+
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.rules import (
+    cannot_launch,
+    cap_below_minimum,
+    cap_ignored,
+    cap_inflates,
+    cap_without_gain,
+    debug_build,
+    double_in_float,
+    heavy_callee,
+    insufficient_registers,
+    local_array,
+    math_routine,
+    min_blocks_ignored,
+    param_copy,
+    printf_or_assert,
+    relocatable_build,
+    setmaxnreg_ignored,
+    setmaxnreg_rejected,
+    smem_spilling_rejected,
+    spills,
+    unknown_stack,
+    unlinked_call,
+    warning_as_error,
+    wgmma_serialised,
+)
+from regfit.diagnose.subject import BuildContext, Subject
+
+# Causes come before their effects: the first of these to fire is the one that may advise on the budget.
+_ABOUT_THE_BUDGET = (
+    debug_build,
+    unlinked_call,
+    setmaxnreg_ignored,
+    heavy_callee,
+    relocatable_build,
+    cap_ignored,
+    cannot_launch,
+    min_blocks_ignored,
+    wgmma_serialised,
+    cap_below_minimum,
+    cap_without_gain,
+    cap_inflates,
+    spills,
+    unknown_stack,
+)
+# Unoptimised code is full of arrays and calls that a release build does not have.
+_ABOUT_OPTIMISED_CODE = (param_copy, local_array, printf_or_assert, double_in_float, math_routine)
+_ABOUT_A_FAILURE = (
+    heavy_callee,
+    insufficient_registers,
+    smem_spilling_rejected,
+    setmaxnreg_rejected,
+    warning_as_error,
+)
+
+CODES = tuple(dict.fromkeys(r.CODE for r in (*_ABOUT_THE_BUDGET, *_ABOUT_OPTIMISED_CODE, *_ABOUT_A_FAILURE)))
+
+
+def kernel_findings(subject: Subject) -> tuple[Finding, ...]:
+    if subject.build.failure and subject.build.kind != "log":
+        return ()
+    rules = _ABOUT_THE_BUDGET if subject.build.debug else (*_ABOUT_THE_BUDGET, *_ABOUT_OPTIMISED_CODE)
+    return tuple(dict.fromkeys(finding for rule in rules for finding in rule.check(subject)))
+
+
+def failure_findings(context: BuildContext) -> tuple[Finding, ...]:
+    """Nothing, if the build failed for a reason that has nothing to do with registers."""
+    return tuple(dict.fromkeys(finding for rule in _ABOUT_A_FAILURE for finding in rule.check_build(context)))
+
+
+def unattributed_findings(context: BuildContext) -> tuple[Finding, ...]:
+    """What a log says without naming the kernel."""
+    return tuple(setmaxnreg_ignored.check_build(context))

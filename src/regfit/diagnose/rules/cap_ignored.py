@@ -1,0 +1,127 @@
+"""A register cap was given, and is not the limit in force."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from regfit.diagnose.advice import cap_flag, limit_name, result, useful_floor, writes_ptx
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.room import more_room
+from regfit.diagnose.spilling import spill_bytes
+from regfit.diagnose.subject import Subject
+from regfit.diagnose.wording import counted, sentences
+from regfit.hardware import Adjustment
+
+CODE = "cap-ignored"
+
+_FIRST_WITH_OVERRIDE = (12, 4)
+_ALLOCATION_UNIT = 8
+_CAP_AT_LINK = re.compile(r"maxrregcount[= ,](\d+)")
+_LOGGED = re.compile(r"Overriding global maxrregcount (\d+) with entry-specific value (\d+)")
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    for adjustment in subject.limit.adjustments if subject.limit else ():
+        if adjustment.reason == "above-maximum":
+            yield subject.finding(CODE, f"{adjustment.message}.", "Leave it out, or give a lower count.")
+        # Whoever passes --override-directive-values means the directives to lose.
+        elif adjustment.reason == "overridden" and not _is_deliberate(adjustment):
+            yield from _overridden(subject, adjustment)
+    yield from _given_too_late(subject)
+    if subject.build.kind == "log":
+        yield from _logged(subject)
+
+
+def _is_deliberate(adjustment: Adjustment) -> bool:
+    return adjustment.setting.startswith(".") and (adjustment.winner or "").startswith("--")
+
+
+def _overridden(subject: Subject, lost: Adjustment) -> Iterator[Finding]:
+    limit, registers = subject.limit, subject.kernel.registers
+    assert limit is not None
+    if lost.setting not in ("--maxrregcount", ".maxnreg"):
+        if lost.setting.startswith("--"):
+            fix = "Write it as a directive on the kernel, and leave out the option."
+            yield subject.finding(CODE, f"{lost.message}.", fix)
+        return
+    is_looser = lost.value > limit.registers
+    # A file-wide cap beside tighter bounds on one kernel is usual, and harmless until they pinch.
+    if lost.value == limit.registers or (is_looser and registers <= limit.registers - _ALLOCATION_UNIT):
+        return
+    source = "" if writes_ptx(subject.build, subject.bounds) else f" (from {limit_name(subject)})"
+    cause = (
+        f"{lost.message}{source}, which sets the limit to {limit.registers}; the kernel takes {registers}."
+    )
+    if is_looser:
+        message = sentences(cause, _cost_of_more(subject, lost.value))
+        fix = subject.budget_fix(CODE, lambda: _cannot_loosen(subject, lost))
+    else:
+        message = sentences(cause, "A directive on a kernel beats the option.", useful_floor(subject))
+        fix = subject.budget_fix(CODE, lambda: _enforce(subject, lost.value))
+    yield subject.finding(CODE, message, fix)
+
+
+def _cost_of_more(subject: Subject, registers: int) -> str | None:
+    now, then = subject.blocks_of(subject.kernel), subject.blocks_at(registers)
+    return f"At {registers} an SM would hold {counted(then, 'block')}, not {now}." if then < now else None
+
+
+def _cannot_loosen(subject: Subject, lost: Adjustment) -> str:
+    room = more_room(subject, lambda o: not spill_bytes(o.kernel)) if spill_bytes(subject.kernel) else None
+    return sentences(f"`{lost.setting}` cannot raise that limit; only a change of the directive can.", room)
+
+
+def _enforce(subject: Subject, cap: int) -> str:
+    bounds, version = subject.bounds, subject.build.ptxas_version
+    if writes_ptx(subject.build, bounds):
+        directive = f"Put `.maxnreg {cap}` between the kernel's parameter list and its body."
+        option = "--override-directive-values"
+    else:
+        old = "`__launch_bounds__`" if bounds.maxntid else "the present one"
+        directive = f"Write `__maxnreg__({cap})` in place of {old} (`.maxnreg {cap}` in PTX)."
+        option = "-Xptxas --override-directive-values"
+    trials, capped = subject.trials, replace(bounds, maxnreg=cap)
+    outcome = trials.reassembled(subject.kernel.name, bounds=capped) if trials else None
+    override = f"Or, from CUDA 12.4, add `{option}`, which acts on every kernel in the file."
+    has_override = version is None or version >= _FIRST_WITH_OVERRIDE
+    return sentences(directive, result(subject, outcome), override if has_override else None)
+
+
+def _given_too_late(subject: Subject) -> Iterator[Finding]:
+    build, limit = subject.build, subject.limit
+    given = _CAP_AT_LINK.search(" ".join(build.options.link_flags))
+    if not given or build.linkage == "lto" or not build.sources or limit is None:
+        return
+    cap = int(given[1])
+    if cap >= limit.registers:
+        return
+    message = (
+        f"`{cap_flag(cap)}` is given to the link step, which allocates no registers: ptxas had done that "
+        f"already, under a limit of {limit.registers}. The kernel takes {subject.kernel.registers}."
+    )
+
+    def advice() -> str:
+        if limit.source not in ("hardware", "maxrregcount"):
+            return _enforce(subject, cap)
+        flags = (*build.options.flags, cap_flag(cap))
+        outcome = subject.trials.recompiled(subject.kernel.name, flags=flags) if subject.trials else None
+        return sentences(f"Give `{cap_flag(cap)}` to the compile step.", result(subject, outcome))
+
+    yield subject.finding(CODE, message, subject.budget_fix(CODE, advice))
+
+
+def _logged(subject: Subject) -> Iterator[Finding]:
+    """ptxas's note names no kernel, but only one above the option's cap can be meant."""
+    registers = subject.kernel.registers
+    notes = (_LOGGED.search(message.text) for message in subject.build.diagnostics)
+    caps = [int(note[1]) for note in notes if note and registers <= int(note[2])]
+    if subject.flags and isinstance(subject.flags.maxrregcount, int):
+        caps.append(subject.flags.maxrregcount)
+    lowest = subject.arch.lowest_cap if subject.arch else 0
+    if caps and registers > max(caps[0], lowest) and subject.kernel.registers_before_link is None:
+        message = sentences(
+            f"The kernel takes {registers} registers in spite of --maxrregcount {caps[0]}: a directive on it "
+            "(.maxntid, .reqntid or .maxnreg, as `__launch_bounds__` makes them) beats the option.",
+            useful_floor(subject),
+        )
+        yield subject.finding(CODE, message, subject.budget_fix(CODE, lambda: _enforce(subject, caps[0])))

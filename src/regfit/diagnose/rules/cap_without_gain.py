@@ -1,0 +1,109 @@
+"""The cap squeezes the kernel further than any resident block requires."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from regfit.diagnose.advice import cap_flag, limit_name, result, spelled, with_block
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.spilling import spill_bytes
+from regfit.diagnose.subject import Subject
+from regfit.diagnose.trials import Outcome
+from regfit.diagnose.wording import counted, sentences
+from regfit.hardware import MAX_THREADS_PER_BLOCK, WARP_SIZE, Bounds
+from regfit.hardware.residency import unchecked_cap
+
+CODE = "cap-without-gain"
+
+_CLEAR_SQUEEZE = 8
+_BOUND_BY = {
+    "shared-memory": "shared memory allows no more",
+    "warps": "that is all the warps that it can hold",
+    "blocks": "that is all the blocks that it can hold",
+}
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    limit, kernel, residency = subject.limit, subject.kernel, subject.residency
+    if not limit or not limit.is_chosen or not residency or not residency.blocks_per_sm:
+        return
+    if kernel.uses_setmaxnreg or any(each.reason == "below-minimum" for each in limit.adjustments):
+        return
+    is_binding = spill_bytes(kernel) or kernel.registers > limit.registers - _CLEAR_SQUEEZE
+    free = free_registers(subject) if is_binding else None
+    if free is None or free <= limit.registers:
+        return
+    if spill_bytes(kernel):
+        harm = "makes the kernel spill"
+    elif wanted := _count_without_cap(subject):
+        harm = f"squeezes the kernel from {wanted} registers"
+    else:
+        return
+    message = f"The limit of {limit.registers} from {limit_name(subject)} {harm}, and gains nothing: "
+    if subject.knows_threads:
+        reason = _BOUND_BY.get(residency.occupancy.limiter)
+        message += f"an SM holds {counted(residency.blocks_per_sm, 'block')} at any count up to {free}"
+        message += f", since {reason}." if reason else "."
+    else:
+        message += f"at any block size, {free} registers leave as many blocks resident."
+    yield subject.finding(CODE, message, subject.budget_fix(CODE, lambda: raised_cap(subject, free)))
+
+
+def free_registers(subject: Subject) -> int | None:
+    """The highest count that costs no block, at any block size that may be in use."""
+    sizes = [subject.threads[0]] if subject.knows_threads else range(WARP_SIZE, MAX_THREADS_PER_BLOCK + 1, 32)
+    capped = replace(subject.kernel, registers=subject.limit.registers) if subject.limit else subject.kernel
+    residencies = (subject.residency_of(capped, threads) for threads in sizes)
+    counts = [each.most_registers for each in residencies if each and each.blocks_per_sm]
+    if subject.arch and subject.limit and subject.limit.threads:
+        counts.append(unchecked_cap(subject.arch, subject.limit.threads, 1))
+    return min(counts, default=None)
+
+
+def raised_cap(subject: Subject, free: int | None) -> str:
+    """The fix: no cap at all where that costs no block, and otherwise the highest that costs none."""
+    if free is None:
+        return "Raise the cap, or leave it out."
+    uncapped = without_cap(subject)
+    if uncapped and uncapped.kernel.registers <= free and not spill_bytes(uncapped.kernel):
+        return sentences(
+            f"{removal(subject)}, or raise the limit to {free}.", result(subject, uncapped, "Without it")
+        )
+    limit, name, trials = subject.limit, subject.kernel.name, subject.trials
+    if limit and limit.source == "launch-bounds" and subject.arch and limit.threads:
+        counts = range(1, (limit.blocks or 1) + 1)
+        blocks = next(b for b in counts if unchecked_cap(subject.arch, limit.threads, b) <= free)
+        bounds = with_block(subject.bounds, limit.threads, blocks)
+        change = spelled(subject.build, bounds)
+    elif limit and limit.source == "maxnreg":
+        bounds = replace(subject.bounds, maxnreg=free)
+        change = spelled(subject.build, Bounds(maxnreg=free))
+    else:
+        bounds, change = Bounds(maxnreg=free), f"`{cap_flag(free)}`"
+    outcome = trials.reassembled(name, bounds=bounds, cap_flags=()) if trials else None
+    return sentences(f"Use {change}, which keeps the same blocks.", result(subject, outcome))
+
+
+def without_cap(subject: Subject) -> Outcome | None:
+    """The kernel with its block size, if it has one, and no other limit."""
+    bounds = replace(subject.bounds, maxnreg=None, minnctapersm=None)
+    return (
+        subject.trials.reassembled(subject.kernel.name, bounds=bounds, cap_flags=())
+        if subject.trials
+        else None
+    )
+
+
+def removal(subject: Subject) -> str:
+    limit = subject.limit
+    if limit and limit.source == "launch-bounds":
+        rest = spelled(subject.build, with_block(subject.bounds, limit.threads))
+        return f"Leave out the minimum of blocks, and write {rest} alone"
+    return (
+        f"Leave out {limit_name(subject) if limit and limit.source != 'maxrregcount' else '`-maxrregcount`'}"
+    )
+
+
+def _count_without_cap(subject: Subject) -> int | None:
+    outcome = without_cap(subject)
+    is_squeezed = outcome and outcome.kernel.registers >= subject.kernel.registers + _CLEAR_SQUEEZE
+    return outcome.kernel.registers if outcome and is_squeezed else None

@@ -1,0 +1,22 @@
+"""Float data goes through double arithmetic."""
+
+from collections.abc import Iterator
+
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.subject import Subject
+
+CODE = "double-in-float"
+
+_MESSAGE = (
+    "Float data is widened to double here, by a literal without `f` or by another double operand. "
+    "Each double takes two registers, and selects the double version of any function around it."
+)
+_FIX = (
+    "If float precision is enough, write `0.5f` for `0.5`, cast constants such as `M_PI` and double "
+    "parameters to `float`, and call `powf` and its kin."
+)
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if subject.traits.promotions:
+        yield from subject.findings_at(subject.traits.promotions, CODE, _MESSAGE, _FIX)

@@ -1,0 +1,121 @@
+"""A function that the kernel calls, and not the kernel's own code, sets its register count."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from regfit.diagnose.advice import blocks_change, cap_flag, result, usage
+from regfit.diagnose.evidence.places import Chain, own_place
+from regfit.diagnose.evidence.traits import Call, is_library_function
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.subject import BuildContext, Subject
+from regfit.diagnose.wording import sentences
+from regfit.hardware import lowest_useful_cap
+from regfit.inputs import Callee, Kernel
+from regfit.toolchain import demangle
+
+CODE = "heavy-callee"
+
+_CALLING_MINIMUM = 24
+"""Any kernel that makes a real call has this many."""
+_CLEAR_MARGIN = 16
+_MISMATCH = re.compile(
+    r"[Ee]ntry function '(.+?)' with max regcount of (\d+) calls function '(.+?)' with regcount of (\d+)"
+)
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if not subject.build.debug:
+        yield from _after_link(subject)
+        yield from _compiled_in(subject)
+
+
+def heaviest_callee(kernel: Kernel) -> Callee | None:
+    """The callee whose count the linker gave to the kernel."""
+    callee = max(kernel.callees, key=lambda callee: callee.registers or 0, default=None)
+    floor = max(kernel.registers_before_link or 0, _CALLING_MINIMUM)
+    return callee if callee and (callee.registers or 0) >= kernel.registers > floor else None
+
+
+def _after_link(subject: Subject) -> Iterator[Finding]:
+    kernel = subject.kernel
+    callee, before = heaviest_callee(kernel), kernel.registers_before_link
+    if callee is None and (before is None or before >= kernel.registers or subject.build.kind != "log"):
+        return
+    culprit = f"`{callee.demangled}`" if callee else "a function that the log does not name"
+    rise = f"from {before} to {kernel.registers}" if before else f"to {kernel.registers}"
+    lost = (
+        blocks_change(subject, Kernel("", "", before, shared_bytes=kernel.shared_bytes)) if before else None
+    )
+    message = sentences(
+        f"Linking raised the count {rise}, which is that of {culprit}: "
+        "a kernel gets the count of the heaviest function that it may call.",
+        lost,
+    )
+    fix = subject.budget_fix(CODE, lambda: _link_fix(subject))
+    chains = _call_sites(kernel, callee.name, subject.traits.calls) if callee else ()
+    yield from subject.findings_at(chains, CODE, message, fix)
+
+
+def _link_fix(subject: Subject) -> str:
+    outcome = subject.trials.recompiled(subject.kernel.name, linkage="lto") if subject.trials else None
+    if outcome and outcome.kernel.registers >= subject.kernel.registers:
+        return sentences(
+            "Make the callee lighter, or move the work that calls it into a kernel of its own.",
+            result(subject, outcome, "With `-dlto` it is no lower"),
+        )
+    return sentences(
+        "Let the compiler see the callee: define it inline in the kernel's file, "
+        "or compile and link with `-dlto`.",
+        result(subject, outcome, "With `-dlto`"),
+    )
+
+
+def _compiled_in(subject: Subject) -> Iterator[Finding]:
+    """A function that is not inlined has no count of its own in a whole-program build."""
+    kernel, code = subject.kernel, subject.machine_code
+    if code is None or subject.arch is None or kernel.registers <= lowest_useful_cap(subject.arch):
+        return
+    users = [c for c in kernel.callees if c.name in code.peaks and not is_library_function(c.name)]
+    callee = max(users, key=lambda callee: code.peaks[callee.name], default=None)
+    own = code.peaks.get(kernel.name, kernel.registers)
+    if callee is None or code.peaks[callee.name] < max(own + _CLEAR_MARGIN, own * 3 // 2):
+        return
+    message = (
+        f"`{callee.demangled}` sets the count of {kernel.registers}: {code.peaks[callee.name]} registers are "
+        f"live inside it, and at most {own} in the kernel's own code. "
+        "Every thread pays, whether it calls or not."
+    )
+    fix = "Make the callee lighter, or move the work that calls it into a kernel of its own."
+    yield from subject.findings_at(_call_sites(kernel, callee.name, subject.traits.calls), CODE, message, fix)
+
+
+def _call_sites(kernel: Kernel, callee: str, calls: Sequence[Call]) -> list[Chain]:
+    """The kernel's own calls that lead to the callee."""
+    leading = {callee}
+    while fresh := {each.name for each in kernel.callees if leading.intersection(each.calls)} - leading:
+        leading |= fresh
+    own = [call for call in calls if call.caller == kernel.name]
+    direct = [call.chain for call in own if call.callee in leading]
+    return direct or [call.chain for call in own if call.callee is None]
+
+
+def check_build(context: BuildContext) -> Iterator[Finding]:
+    for message in context.build.diagnostics:
+        if match := _MISMATCH.search(message.text):
+            yield _mismatch(context, match[1], int(match[2]), match[3], int(match[4]))
+
+
+def _mismatch(context: BuildContext, name: str, cap: int, callee: str, count: int) -> Finding:
+    names, build = demangle([name, callee]), context.build
+    message = (
+        f"The build failed: `{names[name]}` is limited to {cap} registers, but calls `{names[callee]}`, "
+        f"which was compiled to {count}. A function compiled on its own never sees its caller's limit."
+    )
+    fix = f"Compile the file that defines the callee with `{cap_flag(cap)}`."
+    if outcome := context.trials.recompiled(name, flags=(*build.options.flags, cap_flag(cap))):
+        fix += f" Rebuilt that way, it links: {usage(outcome.kernel)}."
+    fix += " Or let the compiler see both, in one file or with `-dlto`."
+    kernel = build.kernel(name) or Kernel(name, name, 0)
+    calls = context.program.traits(name).calls if name in context.program.functions else ()
+    place = next(filter(None, map(own_place, _call_sites(kernel, callee, calls))), None)
+    return Finding(CODE, message, fix, *(place or ()))

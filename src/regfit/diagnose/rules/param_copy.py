@@ -1,0 +1,30 @@
+"""Every thread copies a structure that was passed by value to its stack."""
+
+from collections.abc import Iterator
+
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.stack import local_variables
+from regfit.diagnose.subject import Subject
+from regfit.toolchain import demangle
+
+CODE = "param-copy"
+
+_READ_ONLY = (
+    "Declare the kernel's parameter `const __grid_constant__` (CUDA 11.7, sm_70), "
+    "and pass it on by `const` reference."
+)
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    for use in local_variables(subject):
+        if use.kind == "written-parameter":
+            cause = "the code writes to it"
+            fix = f"Keep what changes in variables of their own. {_READ_ONLY}"
+        elif use.kind == "parameter":
+            callee = f"`{demangle([use.callee])[use.callee]}`, which is not inlined" if use.callee else None
+            cause = f"its address goes to {callee}" if callee else "its address is taken"
+            fix = _READ_ONLY
+        else:
+            continue
+        message = f"Every thread copies a parameter of {use.size:,} bytes to local memory, because {cause}."
+        yield subject.finding(CODE, message, fix)

@@ -1,0 +1,45 @@
+"""printf and assert are real calls, and cost registers even on a path that never runs."""
+
+from collections.abc import Iterator
+
+from regfit.diagnose.advice import result
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.subject import Subject
+from regfit.diagnose.wording import sentences
+
+CODE = "printf-or-assert"
+
+_PRINTF = (
+    "`printf` is a real call, with its arguments packed on the stack. Even if it never runs, the kernel "
+    "gets that frame and must keep its registers as the calling convention demands."
+)
+_ASSERT = (
+    "`assert` is a real call. Even if it never fails, the kernel must keep its registers as the calling "
+    "convention demands, and its code is split at every check."
+)
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    called = {callee.name for callee in subject.kernel.callees}
+    if "vprintf" in called:
+        fix = "Leave it out of release builds; to report a failure, set a flag in global memory."
+        yield from _at_calls(subject, "vprintf", _PRINTF, fix)
+    if "__assertfail" in called:
+        yield from _at_calls(subject, "__assertfail", _ASSERT, _without_asserts(subject))
+
+
+def _at_calls(subject: Subject, callee: str, message: str, fix: str) -> Iterator[Finding]:
+    chains = (call.chain for call in subject.traits.calls if call.callee == callee)
+    return subject.findings_at(chains, CODE, message, fix)
+
+
+def _without_asserts(subject: Subject) -> str:
+    build, outcome = subject.build, None
+    if build.kind == "cuda" and subject.trials:
+        outcome = subject.trials.recompiled(subject.kernel.name, flags=(*build.options.flags, "-DNDEBUG"))
+    rises = outcome and outcome.kernel.registers > subject.kernel.registers
+    return sentences(
+        "Build releases with `-DNDEBUG`.",
+        result(subject, outcome),
+        "That is more than now: without the checks, ptxas is free to overlap more work." if rises else None,
+    )

@@ -1,0 +1,40 @@
+"""Relocatable device code alone raises the count, with no call to another file to blame."""
+
+from collections.abc import Iterator
+
+from regfit.diagnose.advice import blocks_change, result
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.rules.heavy_callee import heaviest_callee
+from regfit.diagnose.subject import Subject
+from regfit.diagnose.wording import sentences
+
+CODE = "relocatable-build"
+
+_CLEAR_RISE = 8
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    build, kernel = subject.build, subject.kernel
+    if build.linkage not in ("relocatable", "linked") or build.debug or subject.trials is None:
+        return
+    if kernel.undefined_callees or heaviest_callee(kernel) or kernel.registers <= _CLEAR_RISE:
+        return
+    outcome = subject.trials.reassembled(kernel.name, whole_program=True)
+    if outcome is None or outcome.kernel.registers >= kernel.registers:
+        return
+    lost = blocks_change(subject, outcome.kernel)
+    if not lost and kernel.registers - outcome.kernel.registers < _CLEAR_RISE:
+        return
+    message = sentences(
+        f"As relocatable code (`-rdc=true`) the kernel takes {kernel.registers} registers; "
+        f"as a whole program, {outcome.kernel.registers}.",
+        "ptxas allocates differently in this mode, whether or not the kernel calls another file.",
+        lost,
+    )
+    flag = "-c" if build.kind == "ptx" else "-rdc=true"
+    fix = sentences(
+        f"Compile this kernel in a file of its own, without `{flag}`.",
+        result(subject, outcome),
+        None if build.kind == "ptx" else "If the file needs to be linked, compile and link with `-dlto`.",
+    )
+    yield subject.finding(CODE, message, subject.budget_fix(CODE, lambda: fix))

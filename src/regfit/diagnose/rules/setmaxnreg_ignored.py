@@ -1,0 +1,81 @@
+"""ptxas dropped the kernel's setmaxnreg instructions, so that every warp keeps the same count."""
+
+import re
+from collections.abc import Iterator
+
+from regfit.diagnose.advice import result, spelled, with_block
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.subject import BuildContext, Subject
+from regfit.diagnose.wording import sentences
+from regfit.inputs import Build
+
+CODE = "setmaxnreg-ignored"
+
+_NOTE = re.compile(r"'setmaxnreg' ignored;? *(.*?)\.?$")
+_AT_ENTRY = "unable to determine register count at entry"
+_ACROSS_UNITS = "to maintain compatibility across compilation units"
+_DEBUGGING = "to allow debugging"
+_FIXES = {
+    "at entry": "Give `__launch_bounds__` both the block size and the minimum of blocks.",
+    "compilation units": "Compile this kernel in a file of its own, without `-rdc=true`.",
+    "debugging": "Build with `-lineinfo` in place of `-G`.",
+    "extern": "Remove the calls that cannot be inlined, such as `printf` and `assert`.",
+    "minimum register": "Raise the lower count, or remove the calls from the warps that run with it.",
+}
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    build, kernel = subject.build, subject.kernel
+    reasons = _reasons(build)
+    if build.kind == "log":
+        is_affected = len(build.kernels) == 1 and bool(reasons)
+    else:
+        is_affected = bool(subject.traits.marked("setmaxnreg")) and not kernel.uses_setmaxnreg
+    # ptxas's note names no kernel, and a cubin keeps no notes.
+    evident = _evident_reason(subject) if is_affected and subject.code else None
+    if is_affected and (reason := evident or next(iter(reasons), None)):
+        yield subject.finding(CODE, _message(reason), subject.budget_fix(CODE, lambda: _fix(subject, reason)))
+
+
+def check_build(context: BuildContext) -> Iterator[Finding]:
+    if context.build.kind == "log" and len(context.build.kernels) != 1:
+        yield from (
+            Finding(CODE, _message(reason), _general_fix(reason)) for reason in _reasons(context.build)
+        )
+
+
+def _reasons(build: Build) -> list[str]:
+    notes = (_NOTE.search(message.text) for message in build.diagnostics)
+    return list(dict.fromkeys(note[1] for note in notes if note))
+
+
+def _evident_reason(subject: Subject) -> str | None:
+    if subject.build.debug:
+        return _DEBUGGING
+    if subject.build.linkage in ("relocatable", "linked"):
+        return _ACROSS_UNITS
+    return None if subject.bounds.maxnreg or (subject.limit and subject.limit.blocks) else _AT_ENTRY
+
+
+def _message(reason: str) -> str:
+    return (
+        f'ptxas dropped the setmaxnreg instructions ("{reason}"). The build succeeds, '
+        "but no warp gains the registers that another gives up."
+    )
+
+
+def _general_fix(reason: str) -> str:
+    return next((fix for part, fix in _FIXES.items() if part in reason), "Remove the cause that ptxas names.")
+
+
+def _fix(subject: Subject, reason: str) -> str:
+    name, trials = subject.kernel.name, subject.trials
+    if reason == _AT_ENTRY and subject.knows_threads:
+        bounds = with_block(subject.bounds, subject.threads[0], 1)
+        outcome = trials.reassembled(name, bounds=bounds) if trials else None
+        fix = f"Pin the count at entry, with {spelled(subject.build, bounds)}."
+    else:
+        outcome = trials.reassembled(name, whole_program=True) if trials and reason == _ACROSS_UNITS else None
+        fix = _general_fix(reason)
+    is_kept = outcome and outcome.kernel.uses_setmaxnreg
+    return sentences(fix, result(subject, outcome, "Rebuilt that way, it keeps them") if is_kept else None)

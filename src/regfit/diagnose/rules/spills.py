@@ -1,0 +1,148 @@
+"""The kernel needs more registers than it has, and keeps the rest in local memory."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from regfit.binary.listing import Place
+from regfit.diagnose.advice import fit_command, limit_name, result
+from regfit.diagnose.evidence.places import own_place, source_lines
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.room import WARPGROUP, more_room
+from regfit.diagnose.spilling import callee_spill_bytes, own_spill_bytes, spill_bytes
+from regfit.diagnose.subject import Subject
+from regfit.diagnose.wording import counted, sentences
+from regfit.ptx.syntax import Statement
+
+CODE = "spills"
+
+_SETMAXNREG_IN_SOURCE = re.compile(r"setmaxnreg|warpgroup_reg_(de)?alloc")
+_FEWEST, _MOST, _UNIT = 24, 256, 8
+_RESTRUCTURE = "Keep fewer values live at once; `regfit explain` shows what they are, and where."
+
+
+@dataclass(frozen=True)
+class _Split:
+    """The counts that setmaxnreg gives to the lighter and to the heavier warpgroups."""
+
+    low: int
+    high: int
+
+    def __call__(self, statement: Statement) -> str:
+        if not statement.name.startswith("setmaxnreg"):
+            return statement.text
+        return f"{statement.name} {self.high if '.inc' in statement.name else self.low};"
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if not spill_bytes(subject.kernel):
+        return
+    place = None
+    cause: str | None
+    if split := _split_of(subject):
+        cause = (
+            f"The count of {subject.kernel.registers} holds only at entry: setmaxnreg gives some warps "
+            f"{split.high} and the others {split.low}, and one of those is too few."
+        )
+        place = own_place(subject.traits.marked("setmaxnreg.inc")[0].chain)
+        fix = subject.budget_fix(CODE, lambda: _another_split(subject, split))
+    elif place := _setmaxnreg_compiled_out(subject):
+        cause = (
+            f"The source uses setmaxnreg, but the code for {subject.arch} has none, so every warp stays at "
+            f"{subject.kernel.registers} registers. An architecture guard has probably removed it."
+        )
+        fix = subject.budget_fix(CODE, lambda: _mend_the_guard(subject))
+    else:
+        cause = _cause(subject)
+        fix = subject.budget_fix(CODE, lambda: _loosen(subject))
+    yield subject.finding(CODE, sentences(_amount(subject), cause), fix, place)
+
+
+def _amount(subject: Subject) -> str:
+    kernel = subject.kernel
+    in_callees = callee_spill_bytes(kernel)
+    if not own_spill_bytes(kernel):
+        return f"The functions that it calls spill {in_callees:,} bytes of stores and loads to local memory."
+    more = f", and its callees {in_callees:,} more" if in_callees else ""
+    stores, loads = kernel.spill_store_bytes, kernel.spill_load_bytes
+    return f"It spills to local memory: {stores:,} bytes of stores and {loads:,} of loads{more}."
+
+
+def _cause(subject: Subject) -> str | None:
+    limit, registers, residency = subject.limit, subject.kernel.registers, subject.residency
+    if limit is None:
+        if not (residency and residency.blocks_per_sm and subject.knows_threads):
+            return "The log does not say which limit was in force."
+        blocks = f"{counted(residency.blocks_per_sm, 'block')} of {subject.threads[0]} threads"
+        if residency.most_registers <= registers:
+            return f"{registers} registers are the most that allow {blocks}."
+        return (
+            f"By the documented rules {blocks} allow {residency.most_registers} registers; "
+            f"the log does not show why ptxas stopped at {registers}."
+        )
+    if registers <= limit.registers - _UNIT:
+        return f"The limit is {limit.registers}, but ptxas chose to stop at {registers}."
+    if limit.source == "hardware":
+        return f"It has all {limit.registers} registers that a thread can have."
+    return f"The limit is {limit.registers}, from {limit_name(subject)}."
+
+
+def _loosen(subject: Subject) -> str:
+    room = more_room(subject, lambda outcome: not spill_bytes(outcome.kernel))
+    if subject.limit is None:
+        room = "Loosen any cap or launch bounds; `regfit report` on the source says how far."
+    caution = "Fewer spills are not always faster, so time it." if room else _RESTRUCTURE
+    registers = max(subject.kernel.registers, subject.limit.registers if subject.limit else 0)
+    is_at_limit = registers - subject.kernel.registers < _UNIT
+    command = fit_command(subject, registers if is_at_limit else subject.kernel.registers)
+    return sentences(room, caution, command)
+
+
+def _split_of(subject: Subject) -> _Split | None:
+    lows, highs = (
+        [int(mark.arguments) for mark in subject.traits.marked(name) if mark.arguments.isdigit()]
+        for name in ("setmaxnreg.dec", "setmaxnreg.inc")
+    )
+    return _Split(min(lows), max(highs)) if lows and highs and subject.kernel.uses_setmaxnreg else None
+
+
+def _another_split(subject: Subject, split: _Split) -> str:
+    """The warpgroups share what the block had at entry, so what one kind gains the other gives up."""
+    groups = subject.threads[0] // WARPGROUP
+    pool = groups * subject.kernel.registers
+    heavy = max((n for n in range(1, groups) if n * split.high + (groups - n) * split.low <= pool), default=0)
+    has_two_counts = len({mark.arguments for mark in subject.traits.marked("setmaxnreg")}) == 2
+    if not (heavy and has_two_counts and subject.trials):
+        return _RESTRUCTURE
+    light = groups - heavy
+    highest = min((pool - light * _FEWEST) // heavy // _UNIT * _UNIT, _MOST)
+    for high in dict.fromkeys((split.high + _UNIT, highest, split.high, split.high - _UNIT, split.high - 16)):
+        other = _Split((pool - heavy * high) // light // _UNIT * _UNIT, high)
+        if other == split or not _FEWEST <= other.low <= subject.kernel.registers <= high <= _MOST:
+            continue
+        outcome = subject.trials.reassembled(subject.kernel.name, edit=other)
+        if outcome and not spill_bytes(outcome.kernel):
+            change = f"Move the split to {other.low} and {other.high}, which the block's registers cover."
+            return sentences(change, result(subject, outcome))
+    return sentences("No nearby split of the block's registers ends the spills.", _RESTRUCTURE)
+
+
+def _setmaxnreg_compiled_out(subject: Subject) -> Place | None:
+    declared = subject.code.declared_at if subject.code else None
+    if not declared or subject.build.kind != "cuda" or not subject.arch or subject.arch.number < 90:
+        return None
+    # If another kernel kept it, the text that we would find may be that kernel's.
+    functions = (code.function for code in subject.context.program.functions.values())
+    is_kept = any(s.name.startswith("setmaxnreg") for function in functions for s in function.body)
+    if is_kept or not subject.limit or not subject.limit.is_chosen:
+        return None
+    lines = enumerate(source_lines(declared.file), 1)
+    found = (n for n, text in lines if _SETMAXNREG_IN_SOURCE.search(text.partition("//")[0]))
+    return next((Place(declared.file, number) for number in found), None)
+
+
+def _mend_the_guard(subject: Subject) -> str:
+    arch = subject.arch
+    assert arch is not None
+    guard = f"Let the guard around setmaxnreg admit `__CUDA_ARCH__ == {arch.number * 10}`."
+    return guard if arch.suffix else f"Build for {arch}a, since {arch} has no setmaxnreg. {guard}"

@@ -1,0 +1,49 @@
+"""ptxas makes each wgmma wait for the one before it."""
+
+import re
+from collections.abc import Iterator
+
+from regfit.diagnose.advice import limit_name
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.room import more_room
+from regfit.diagnose.subject import Subject
+from regfit.diagnose.trials import Outcome
+from regfit.diagnose.wording import sentences
+
+CODE = "wgmma-serialised"
+
+_NOTE = re.compile(r"wgmma\.mma_async instructions are serialized due to (.*?) in the function")
+_ALLOCATION_UNIT = 8
+_HANDS_OFF = "Touch no accumulator or operand register between `wgmma.fence` and `wgmma.wait_group`."
+_SMALLER_TILE = "A smaller tile needs fewer accumulators."
+_FIXES = {
+    "Extern calls": "Remove `printf`, `assert` and calls to other files, and compile without `-rdc=true`.",
+    "function boundary": "Keep each pipeline, from fence to wait, in one function; inline what it calls.",
+    "divergent": "Put `wgmma.fence` before each group, with no call or divergent branch inside the group.",
+}
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    notes = (_NOTE.search(message.text) for message in subject.messages)
+    for reason in dict.fromkeys(note[1] for note in notes if note):
+        message = f'ptxas makes each wgmma wait for the one before it, due to "{reason}".'
+        limit = subject.limit
+        if "insufficient register" not in reason:
+            fix = next((fix for part, fix in _FIXES.items() if part in reason), _HANDS_OFF)
+        elif limit and subject.kernel.registers <= limit.registers - _ALLOCATION_UNIT:
+            message += f" The limit of {limit.registers} is not reached, so more registers would not help."
+            fix = _HANDS_OFF
+        else:
+            message += " All the accumulators of one group must be in registers at once."
+            message += f" The limit is {limit.registers}, from {limit_name(subject)}." if limit else ""
+            fix = subject.budget_fix(CODE, lambda: _more_registers(subject))
+        yield subject.finding(CODE, message, fix)
+
+
+def _more_registers(subject: Subject) -> str:
+    room = None if subject.kernel.uses_setmaxnreg else more_room(subject, _is_pipelined)
+    return sentences(room or "Give the warps that multiply more registers, if any are left.", _SMALLER_TILE)
+
+
+def _is_pipelined(outcome: Outcome) -> bool:
+    return not any(_NOTE.search(message.text) for message in outcome.build.diagnostics)

@@ -1,0 +1,204 @@
+"""A kernel under examination: all that a rule may ask about it, each thing worked out when first needed."""
+
+import contextlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from regfit.binary.listing import Place
+from regfit.diagnose.evidence.machine import MachineCode
+from regfit.diagnose.evidence.places import Chain, own_place
+from regfit.diagnose.evidence.program import Program
+from regfit.diagnose.evidence.ptx_function import PtxFunction
+from regfit.diagnose.evidence.traits import Traits
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.limit import RegisterLimit, declared_limit, logged_limit, recorded_limit
+from regfit.diagnose.residency import Residency
+from regfit.diagnose.trials import Allowance, Trials
+from regfit.errors import InputError
+from regfit.hardware import Architecture, Bounds, CapFlags, architecture, occupancy
+from regfit.inputs import Build, Kernel
+from regfit.toolchain import Diagnostic
+
+ThreadsSource = Literal["option", "launch", "reqntid", "maxntid", "assumed"]
+
+ASSUMED_THREADS = 128
+"""One warp for each partition of the register file, so that every step of the staircase shows."""
+MOST_PLACES = 5
+"""For one cause in one kernel."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What the user says about the launch."""
+
+    threads: int | None = None
+    dynamic_shared_bytes: int | None = None
+
+
+class BuildContext:
+    """What the kernels of one build share."""
+
+    def __init__(self, build: Build, allowance: Allowance) -> None:
+        self.build = build
+        self.program = Program(build)
+        self.trials = Trials(self.program, allowance)
+        self.machine_code: dict[str, MachineCode] = {}
+        self.arch: Architecture | None = None
+        with contextlib.suppress(InputError):  # a log from before Fermi, or a GPU that is newer than regfit
+            self.arch = architecture(build.arch or "")
+
+    def as_given(self, file: str) -> str:
+        """The compiler records a source by its full path; the user knows it as they typed it."""
+        return self._spellings.get(os.path.normpath(file), file)
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        sources = self.build.sources
+        return {
+            str(full): str(source) for source in sources for full in (source.absolute(), source.resolve())
+        }
+
+    @cached_property
+    def messages_by_name(self) -> dict[str, list[Diagnostic]]:
+        messages: dict[str, list[Diagnostic]] = defaultdict(list)
+        for message in self.build.diagnostics:
+            for name in re.findall(r"'([^' ]+)'|\bentry ([\w$]+)", message.text):
+                messages["".join(name)].append(message)
+        return messages
+
+
+class Subject:
+    def __init__(self, context: BuildContext, kernel: Kernel, launch: Launch) -> None:
+        self.context = context
+        self.build = context.build
+        self.arch = context.arch
+        self.kernel = kernel
+        self.launch = launch
+        self.reads_ptx = self.build.kind != "binary"
+        """Set, before anything is asked, for those of a library's kernels that merit parsing its PTX."""
+        self._budget_owner: str | None = None
+
+    @cached_property
+    def code(self) -> PtxFunction | None:
+        return self.context.program.functions.get(self.kernel.name) if self.reads_ptx else None
+
+    @property
+    def machine_code(self) -> MachineCode | None:
+        return self.context.machine_code.get(self.kernel.name)
+
+    @cached_property
+    def traits(self) -> Traits:
+        if self.code:
+            return self.context.program.traits(self.kernel.name)
+        return self.machine_code.traits if self.machine_code else Traits()
+
+    @property
+    def trials(self) -> Trials | None:
+        return self.context.trials if self.code or self.build.sources else None
+
+    @cached_property
+    def messages(self) -> list[Diagnostic]:
+        """What ptxas and nvlink said that names the kernel or one of its callees."""
+        names = (self.kernel.name, *(callee.name for callee in self.kernel.callees))
+        return [message for name in names for message in self.context.messages_by_name.get(name, ())]
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        return self.code.function.bounds if self.code else self.kernel.bounds or Bounds()
+
+    @cached_property
+    def flags(self) -> CapFlags | None:
+        flags = self.build.ptxas_flags
+        if self.code and self.build.kind != "binary":
+            flags = self.build.ptx[self.code.unit].ptxas_flags
+        return None if flags is None else CapFlags.parse(flags)
+
+    @cached_property
+    def limit(self) -> RegisterLimit | None:
+        cap = self.kernel.recorded_cap
+        if self.arch is None or (cap is None and self.code is None):
+            return logged_limit(self.messages)
+        if self.code:
+            declared = declared_limit(self.arch, self.bounds, self.flags or CapFlags())
+            if self.build.kind != "binary" or cap in (None, declared.registers):
+                return declared
+        assert cap is not None
+        return recorded_limit(self.arch, self.bounds, self.flags, cap)
+
+    @property
+    def threads(self) -> tuple[int, ThreadsSource]:
+        bounds = self.kernel.bounds or Bounds()
+        sizes: dict[ThreadsSource, int | None] = {
+            "option": self.launch.threads,
+            "launch": self.kernel.threads,
+            "reqntid": bounds.reqntid,
+            "maxntid": bounds.maxntid,
+        }
+        return next(((size, source) for source, size in sizes.items() if size), (ASSUMED_THREADS, "assumed"))
+
+    @property
+    def knows_threads(self) -> bool:
+        return self.threads[1] != "assumed"
+
+    @property
+    def dynamic_shared_bytes(self) -> int | None:
+        """None if the kernel is seen to use some, and nothing says how much."""
+        for size in (self.launch.dynamic_shared_bytes, self.kernel.dynamic_shared_bytes):
+            if size is not None:
+                return size
+        return None if self.code and self.context.program.uses_dynamic_shared(self.kernel.name) else 0
+
+    @cached_property
+    def residency(self) -> Residency | None:
+        return self.residency_of(self.kernel)
+
+    def residency_of(self, kernel: Kernel, threads: int | None = None) -> Residency | None:
+        """For this kernel, or for another build of it."""
+        if self.arch is None:
+            return None
+        threads = threads or self.threads[0]
+        dynamic = self.launch.dynamic_shared_bytes
+        dynamic = self.kernel.dynamic_shared_bytes or 0 if dynamic is None else dynamic
+        result = occupancy(self.arch, threads, kernel.registers, kernel.shared_bytes or 0, dynamic)
+        bounds = kernel.bounds or Bounds()
+        if threads > (bounds.maxntid or threads) or threads != (bounds.reqntid or threads):
+            result = replace(result, blocks_per_sm=0, limiter="block-size", fraction=0.0)
+        return Residency(self.arch, result)
+
+    def blocks_of(self, kernel: Kernel) -> int:
+        residency = self.residency_of(kernel)
+        return residency.blocks_per_sm if residency else 0
+
+    def blocks_at(self, registers: int) -> int:
+        return self.blocks_of(replace(self.kernel, registers=registers))
+
+    @property
+    def declared_at(self) -> Place | None:
+        """Where the kernel's bounds are written, or would be."""
+        if self.code is None:
+            return self.machine_code.declared_at if self.machine_code else None
+        return next(iter(self.code.own_line(self.code.function.line)), self.code.declared_at)
+
+    def finding(self, code: str, message: str, fix: str | None, place: Place | None = None) -> Finding:
+        place = place or self.declared_at
+        return Finding(code, message, fix, place.file if place else None, place.line if place else None)
+
+    def findings_at(self, chains: Iterable[Chain], code: str, message: str, fix: str) -> Iterator[Finding]:
+        """One for each of the first few lines; or one without a line, if none is known."""
+        places = [place for place in dict.fromkeys(map(own_place, chains)) if place]
+        for place in places[:MOST_PLACES]:
+            yield Finding(code, message, fix, place.file, place.line)
+        if not places:
+            yield Finding(code, message, fix)
+
+    def budget_fix(self, code: str, advice: Callable[[], str]) -> str:
+        """Only the first finding to ask may tell the user to change the budget, so that no two disagree."""
+        if self._budget_owner not in (None, code):
+            return f"Settle {self._budget_owner} first: its fix changes this kernel's registers."
+        self._budget_owner = code
+        return advice()

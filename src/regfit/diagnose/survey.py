@@ -1,0 +1,193 @@
+"""Load the inputs, choose the kernels, and judge each."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from regfit.binary.listing import Listing
+from regfit.diagnose import rules
+from regfit.diagnose.evidence.machine import summarise
+from regfit.diagnose.evidence.traits import is_library_function
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.results import KernelReport, Report, Row
+from regfit.diagnose.rules.warning_as_error import with_warnings_allowed
+from regfit.diagnose.spilling import callee_spill_bytes, frame_bytes, spill_bytes
+from regfit.diagnose.stack import stack_uses
+from regfit.diagnose.subject import BuildContext, Launch, Subject
+from regfit.diagnose.trials import Allowance
+from regfit.diagnose.wording import counted, listed, short_name
+from regfit.errors import InputError, ToolError
+from regfit.hardware import MAX_THREADS_PER_BLOCK
+from regfit.inputs import Build, Kernel, Options, listings, load
+from regfit.toolchain.patterns import matches_kernel
+
+MOST_INSPECTED = 16
+"""Kernels that were built already, and whose code one run reads. The rest are judged by their figures."""
+
+
+class Survey:
+    def __init__(
+        self,
+        inputs: Sequence[str | Path],
+        options: Options,
+        launch: Launch,
+        pattern: str | None,
+        recompile: bool,
+    ) -> None:
+        _check(inputs, launch)
+        loaded = load(inputs, options)
+        self.notes = list(loaded.notes)
+        self._findings: list[Finding] = []
+        self._build_failed = False
+        self._allowance = Allowance() if recompile else Allowance(left=0)
+        self._recompile = recompile
+        contexts = [self._context(build) for build in loaded.builds]
+        everything = [
+            Subject(c, _as_linked(kernel, c.build), launch) for c in contexts for kernel in c.build.kernels
+        ]
+        self.subjects = [
+            s
+            for s in everything
+            if pattern is None or matches_kernel(pattern, s.kernel.name, s.kernel.demangled)
+        ]
+        if not self.subjects and not self._build_failed:
+            names = list(dict.fromkeys(short_name(subject.kernel.demangled) for subject in everything))
+            known = f"; there {'is' if len(names) == 1 else 'are'} {listed(names, 8)}" if names else ""
+            raise InputError(f"no kernel matches {pattern!r}{known}" if pattern else "no kernel was found")
+        self.subjects.sort(key=_badness, reverse=True)
+
+    def choose_code_to_read(self) -> list[Subject]:
+        """Set which kernels' PTX is read, and return those whose machine code the rules want."""
+        built = [s for s in self.subjects if s.build.kind == "binary" or not s.build.ptx]
+        suspects = [s for s in built if s.build.read_cubin and _is_suspect(s.kernel)]
+        chosen = built if len(built) <= MOST_INSPECTED else suspects[:MOST_INSPECTED]
+        for subject in chosen:
+            subject.reads_ptx = True
+        if len(built) > MOST_INSPECTED and any(subject.build.read_cubin for subject in built):
+            self.notes.append(
+                f"{counted(len(built) - len(chosen), 'kernel')} of {len(built):,} were judged by their "
+                "figures alone; select a few with --kernel to have their code read as well"
+            )
+        wanted = [s for s in self.subjects if s.reads_ptx and s.build.read_cubin and _is_suspect(s.kernel)]
+        return [s for s in wanted if s.code is None or _has_compiled_in_callee(s.kernel)]
+
+    def listings(self, subjects: Sequence[Subject]) -> Iterator[tuple[Subject, Listing]]:
+        """Each subject's machine code, where that can be had, with one run of nvdisasm for each build."""
+        by_build: dict[BuildContext, dict[str, Subject]] = defaultdict(dict)
+        for subject in subjects:
+            by_build[subject.context][subject.kernel.name] = subject
+        for context, named in by_build.items():
+            try:
+                for listing in listings(context.build, named):
+                    context.machine_code[listing.name] = summarise(listing)
+                    yield named[listing.name], listing
+            except ToolError as error:
+                self.notes.append(f"the machine code was not read: {error}")
+
+    def report(self, extend: Callable[[Subject, KernelReport], Row]) -> Report[Row]:
+        rows = [extend(subject, _judged(subject)) for subject in self.subjects]
+        if self._allowance.refused and self._recompile:
+            self.notes.append(
+                f"to save time, {counted(len(self._allowance.refused), 'kernel')} of lesser concern were not "
+                "rebuilt to try a fix; select a few with --kernel"
+            )
+        ranked = sorted(zip(self.subjects, rows, strict=True), key=_rank, reverse=True)
+        together: dict[tuple[str, str], list[Row]] = defaultdict(list)
+        for _, row in ranked:
+            together[row.input, row.name].append(row)
+        kernels = tuple(row for group in together.values() for row in sorted(group, key=_arch_order))
+        findings, notes = dict.fromkeys(self._findings), dict.fromkeys(self.notes)
+        return Report(kernels, tuple(findings), tuple(notes), self._build_failed)
+
+    def _context(self, build: Build) -> BuildContext:
+        context = BuildContext(build, self._allowance)
+        self._findings += rules.unattributed_findings(context)
+        if build.failure is None:
+            return context
+        if found := rules.failure_findings(context):
+            self._findings += _as_given(found, context)
+            self._build_failed = True
+            lenient = with_warnings_allowed(build)
+            return BuildContext(lenient, self._allowance) if lenient else context
+        if not (build.kind == "log" and build.kernels):
+            raise InputError(build.failure.message, build.failure.file, build.failure.line)
+        self.notes.append(f"{build.input} also holds an error: {build.failure.message}")
+        return context
+
+
+def _check(inputs: Sequence[str | Path], launch: Launch) -> None:
+    if not inputs:
+        raise InputError("no input was given")
+    if launch.threads is not None and not 1 <= launch.threads <= MAX_THREADS_PER_BLOCK:
+        raise InputError(f"a block has from 1 to {MAX_THREADS_PER_BLOCK} threads, not {launch.threads}")
+    if (launch.dynamic_shared_bytes or 0) < 0:
+        raise InputError(f"dynamic shared memory cannot be {launch.dynamic_shared_bytes} bytes")
+
+
+def _as_linked(kernel: Kernel, build: Build) -> Kernel:
+    """After a link that failed, give the count that the link called for."""
+    needed = max((callee.registers or 0 for callee in kernel.callees), default=0)
+    if build.failure and needed > kernel.registers:
+        return replace(kernel, registers=needed, registers_before_link=kernel.registers)
+    return kernel
+
+
+def _is_suspect(kernel: Kernel) -> bool:
+    has_calls = any(callee.kind != "helper" or "64" in callee.name for callee in kernel.callees)
+    return bool(frame_bytes(kernel)) or has_calls
+
+
+def _has_compiled_in_callee(kernel: Kernel) -> bool:
+    users = (c for c in kernel.callees if c.kind == "device" and not is_library_function(c.name))
+    return any(callee.registers is None for callee in users)
+
+
+def _badness(subject: Subject) -> tuple[float, ...]:
+    kernel, residency = subject.kernel, subject.residency
+    fraction = residency.occupancy.fraction if residency else 1
+    return fraction == 0, spill_bytes(kernel), frame_bytes(kernel), -fraction, kernel.registers
+
+
+def _rank(judged: tuple[Subject, KernelReport]) -> tuple[float, ...]:
+    subject, row = judged
+    cannot_launch, spills, *rest = _badness(subject)
+    return cannot_launch, spills, bool(row.findings), *rest
+
+
+def _arch_order(row: KernelReport) -> tuple[int, str]:
+    return int(re.sub(r"\D", "", row.arch or "") or 0), row.arch or ""
+
+
+def _as_given(findings: Sequence[Finding], context: BuildContext) -> tuple[Finding, ...]:
+    return tuple(replace(each, file=each.file and context.as_given(each.file)) for each in findings)
+
+
+def _judged(subject: Subject) -> KernelReport:
+    kernel, build = subject.kernel, subject.build
+    return KernelReport(
+        input=build.input,
+        member=build.member,
+        name=kernel.name,
+        demangled=kernel.demangled,
+        arch=build.arch,
+        registers=kernel.registers,
+        is_provisional=bool(kernel.undefined_callees),
+        registers_before_link=kernel.registers_before_link,
+        stack_bytes=kernel.local_bytes if kernel.stack_bytes is None else kernel.stack_bytes,
+        cumulative_stack_bytes=kernel.cumulative_stack_bytes,
+        stack_unbounded=kernel.stack_unbounded,
+        stack_uses=stack_uses(subject),
+        shared_bytes=kernel.shared_bytes,
+        spill_store_bytes=kernel.spill_store_bytes,
+        spill_load_bytes=kernel.spill_load_bytes,
+        callee_spill_bytes=callee_spill_bytes(kernel),
+        shared_spill_store_bytes=kernel.shared_spill_store_bytes,
+        shared_spill_load_bytes=kernel.shared_spill_load_bytes,
+        limit=subject.limit,
+        residency=subject.residency,
+        threads_source=subject.threads[1],
+        dynamic_shared_bytes=subject.dynamic_shared_bytes,
+        findings=_as_given(rules.kernel_findings(subject), subject.context),
+    )

@@ -1,0 +1,178 @@
+"""A report in the terminal: one row for each kernel, and then the findings."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.results import KernelReport, Report
+from regfit.diagnose.subject import ASSUMED_THREADS
+from regfit.diagnose.wording import counted, listed
+from regfit.render.columns import Column, Grid
+from regfit.render.names import labels
+from regfit.render.terminal import plain, print_advice, print_lines
+
+_COLUMNS = (
+    Column("arch"),
+    Column("regs", is_numeric=True),
+    Column("limit"),
+    Column("spills", is_numeric=True),
+    Column("stack"),
+    Column("blocks", is_numeric=True),
+    Column("by"),
+    Column("up"),
+    Column("down"),
+)
+_SOURCES = {"launch-bounds": "bounds", "maxrregcount": "flag", "hardware": "hw", None: "cap"}
+_LIMITERS = {"registers": "regs", "shared-memory": "smem", "block-size": "bounds"}
+_STACK_USES = {"parameter": "param", "spills": "spill"}
+_NARROWEST_NAME = 12
+_MOST_SITES = 6
+
+
+def print_report(console: Console, report: Report[KernelReport]) -> None:
+    names = row_labels(report.kernels)
+    if report.kernels:
+        console.print(plain(_title(report.kernels), "bold"))
+        print_lines(console, _table(report.kernels, names, console.width))
+        console.print(Text(" ".join(_legend(report.kernels)), "dim"))
+    sites: dict[Finding, list[str]] = defaultdict(list)
+    for finding in report.findings:
+        sites[_advice(finding)].append(place_of(finding))
+    several_archs = len({row.arch for row in report.kernels}) > 1
+    for row, name in zip(report.kernels, names, strict=True):
+        whose = f"{name} ({row.arch})" if several_archs else name
+        for finding in row.findings:
+            sites[_advice(finding)].append(f"{whose}  {place_of(finding)}".rstrip())
+    print_grouped_findings(console, sites)
+    if report.kernels and not sites:
+        console.print("\nNo findings.")
+    print_notes(console, report.notes)
+
+
+def print_grouped_findings(console: Console, sites: dict[Finding, list[str]]) -> None:
+    """Advice that holds for several kernels or lines is given once."""
+    for advice, places in sites.items():
+        places = list(dict.fromkeys(places))
+        if len(places) > _MOST_SITES:
+            places[_MOST_SITES - 1 :] = [f"and {len(places) - _MOST_SITES + 1} more"]
+        heads = [Text(advice.code, "bold yellow"), *[Text(" " * len(advice.code))] * (len(places) - 1)]
+        console.print()
+        print_lines(
+            console, (head + plain(f"  {at}".rstrip()) for head, at in zip(heads, places, strict=True))
+        )
+        print_advice(console, advice)
+
+
+def print_notes(console: Console, notes: Sequence[str]) -> None:
+    for number, note in enumerate(notes):
+        console.print(Text("" if number else "\n") + Text("note: ", "cyan") + plain(note))
+
+
+def place_of(finding: Finding) -> str:
+    return f"{finding.file}:{finding.line}" if finding.line else finding.file or ""
+
+
+def _advice(finding: Finding) -> Finding:
+    return Finding(finding.code, finding.message, finding.fix)
+
+
+def row_labels(rows: Sequence[KernelReport]) -> list[str]:
+    """A kernel that several files hold carries the name of its file."""
+    short = labels(row.demangled for row in rows)
+    homes: dict[tuple[str, str | None], set[str]] = defaultdict(set)
+    for row in rows:
+        homes[row.demangled, row.arch].add(_home(row))
+    return [
+        short[row.demangled] + (f" [{_home(row)}]" if len(homes[row.demangled, row.arch]) > 1 else "")
+        for row in rows
+    ]
+
+
+def _home(row: KernelReport) -> str:
+    return f"{row.input}: {row.member}" if row.member else row.input
+
+
+def _title(rows: Sequence[KernelReport]) -> str:
+    inputs = list(dict.fromkeys(row.input for row in rows))
+    archs = list(dict.fromkeys(row.arch for row in rows if row.arch))
+    kernels = counted(len({(row.input, row.name) for row in rows}), "kernel")
+    where = listed(inputs) if len(inputs) <= 2 else counted(len(inputs), "file")
+    return f"{where}: {kernels}" + (f" for {listed(archs, 8)}" if archs else "")
+
+
+def _table(rows: Sequence[KernelReport], names: Sequence[str], width: int) -> Iterator[Text]:
+    several_archs = len({row.arch for row in rows}) > 1
+    cells = [[plain(row.arch or "?") if several_archs else Text(), *_figures(row)] for row in rows]
+    grid = Grid(_COLUMNS, cells)
+    if grid.width + _NARROWEST_NAME > width:
+        grid.gap = 1
+    margin = max(min(max(len("kernel"), *map(len, names)) + 2, width - grid.width), 2)
+    yield Text("kernel".ljust(margin) if margin > len("kernel") else " " * margin, "bold") + grid.header()
+    for number, (name, row) in enumerate(zip(names, cells, strict=True)):
+        is_repeat = number and name == names[number - 1]
+        label = plain("" if is_repeat else name, "cyan")
+        if label.cell_len >= margin:  # a line of its own loses nothing of a long name
+            yield label
+            label = Text()
+        yield Text().append_text(label).append(" " * (margin - label.cell_len)).append_text(grid.line(row))
+
+
+def _figures(row: KernelReport) -> list[Text]:
+    limit = row.limit
+    return [
+        Text(f"{row.registers}+", "yellow") if row.is_provisional else Text(str(row.registers)),
+        Text(f"{limit.registers:>3} {_SOURCES.get(limit.source, limit.source)}" if limit else ""),
+        _spills(row),
+        _stack(row),
+        *_occupancy(row),
+    ]
+
+
+def _spills(row: KernelReport) -> Text:
+    if row.spill_store_bytes or row.spill_load_bytes:
+        return Text(f"{row.spill_store_bytes}/{row.spill_load_bytes}", "red")
+    if row.callee_spill_bytes:
+        return Text("callee", "red")
+    if row.shared_spill_store_bytes:
+        return Text(f"smem {row.shared_spill_store_bytes}/{row.shared_spill_load_bytes}", "yellow")
+    return Text("?" if row.spill_store_bytes is None and row.stack_bytes != 0 else "0", "dim")
+
+
+def _stack(row: KernelReport) -> Text:
+    size = max(row.stack_bytes or 0, row.cumulative_stack_bytes or 0)
+    uses = "+".join(_STACK_USES.get(use, use) for use in row.stack_uses)
+    if row.stack_unbounded:
+        return Text("unbounded", "yellow")
+    return Text(f"{size:>4} {uses}".rstrip(), "yellow") if size else Text()
+
+
+def _occupancy(row: KernelReport) -> list[Text]:
+    residency = row.residency
+    if residency is None:
+        return [Text()] * 4
+    at, up, down = residency.occupancy, residency.step_up, residency.step_down
+    marks = "*" * (row.threads_source == "assumed") + "†" * (row.dynamic_shared_bytes is None)
+    return [
+        Text(f"{at.blocks_per_sm}×{at.threads}{marks}", "" if at.blocks_per_sm else "bold red"),
+        Text(_LIMITERS.get(at.limiter, at.limiter)),
+        Text(f"≤{up.most_registers}:{up.blocks_per_sm}") if up else Text("–", "dim"),
+        Text(f"≥{down.fewest_registers}:{down.blocks_per_sm}") if down else Text("–", "dim"),
+    ]
+
+
+def _legend(rows: Sequence[KernelReport]) -> Iterator[str]:
+    if any(row.residency for row in rows):
+        yield "blocks: resident per SM × threads. up, down: the next step, as registers:blocks."
+    if any(row.spill_store_bytes or row.shared_spill_store_bytes for row in rows):
+        yield "spills: bytes of stores/loads."
+    if any(row.is_provisional for row in rows):
+        yield "+ Provisional until linked."
+    if any(row.residency and row.threads_source == "assumed" for row in rows):
+        yield f"* {ASSUMED_THREADS} threads are assumed; give --threads."
+    if any(row.dynamic_shared_bytes is None for row in rows):
+        yield "† Its dynamic shared memory is not counted; give --dynamic-smem."
+    if any(row.residency is None for row in rows):
+        yield "Occupancy needs a known architecture; give --arch."
