@@ -41,6 +41,13 @@ def is_container(head: bytes | memoryview) -> bool:
     return bytes(head[:8]).startswith((elf.MAGIC, fatbin.MAGIC[:4], _ARCHIVE, _THIN_ARCHIVE, _ZIP, *_WINDOWS))
 
 
+def is_worth_searching(name: str, head: bytes) -> bool:
+    """For a file that is merely met on the way: most zip files are data, and a thin archive only repeats."""
+    if head.startswith(_ZIP):
+        return name.endswith(".whl")
+    return is_container(head) and not head.startswith(_THIN_ARCHIVE)
+
+
 def find_bundles(file: IO[bytes], source: str) -> Iterator[Bundle]:
     """All GPU code in a seekable file. Images stay readable after it is closed."""
     size = file.seek(0, 2)
@@ -113,7 +120,7 @@ class _Walk:
             raise InputError(f"{entry.filename!r} is not compressed as a wheel's files are", self.source)
         with archive.open(entry) as packed:
             head = packed.read(HEAD_BYTES)
-            if is_container(head):
+            if is_worth_searching(entry.filename, head):
                 with tempfile.TemporaryFile() as unpacked:
                     unpacked.write(head)
                     shutil.copyfileobj(packed, unpacked)

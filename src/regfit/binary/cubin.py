@@ -64,8 +64,7 @@ class _Reader:
         self.frames = dict(shared.pairs(Attribute.FRAME_SIZE))
         self.stacks = dict(shared.pairs(Attribute.MIN_STACK_SIZE))
         self.notes = list(tool_notes(elf))
-        self.ptxas = next((note for note in self.notes if note.tool == "ptxas"), None)
-        self.version = self.ptxas.version if self.ptxas else None
+        self.version = next((note.version for note in self.notes if note.tool == "ptxas"), None)
         self.routines: dict[str, Routine] = {}
         self.kernels: list[Entry] = []
 
@@ -80,13 +79,15 @@ class _Reader:
         for indices in sections.values():
             self._read_section(sorted(indices, key=self._position))
         self._read_call_graph()
+        # The modules of a link may have been assembled differently.
+        flags = {code_flags(note.arguments) for note in self.notes if note.tool == "ptxas"}
         return Cubin(
             arch=arch_name(self.elf, " ".join(note.arguments for note in self.notes)),
             relocatable=self.elf.type == _RELOCATABLE,
             linked=any(note.tool == "nvlink" for note in self.notes),
             debug=".nv_debug_info_reg_sass" in self.elf.by_name,
             ptxas_version=self.version,
-            ptxas_flags=code_flags(self.ptxas.arguments) if self.ptxas else None,
+            ptxas_flags=flags.pop() if len(flags) == 1 else None,
             kernels=tuple(self.kernels),
             routines=self.routines,
         )
@@ -198,4 +199,4 @@ class _Code:
 
 
 def _threads(shape: list[int]) -> int | None:
-    return prod(shape[:3]) or None if shape else None
+    return prod(shape[:3]) if shape and all(shape) else None

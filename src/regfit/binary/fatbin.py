@@ -1,5 +1,6 @@
 """Fat binaries: the cubins and the PTX of one source file, for several architectures."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -13,6 +14,7 @@ MAX_IMAGE_BYTES = 1 << 30
 ImageKind = Literal["ptx", "cubin", "lto"]
 
 _HEADER_BYTES = 16
+_NOT_PADDING = re.compile(rb"[^\0]")
 _KINDS: dict[int, ImageKind] = {1: "ptx", 2: "cubin", 8: "lto"}
 _ENTRY = "<H2xIQII4xI8xQ8xQ"
 _ENTRY_BYTES = 64
@@ -52,13 +54,10 @@ class Image:
 def read_fatbins(data: memoryview) -> Iterator[list[Image]]:
     """The images of each of the fatbins that lie end to end in a file or a section."""
     offset = 0
-    while offset < len(data):
-        if not any(data[offset : offset + 8]):  # the linker's padding
-            offset += 8
-            continue
-        images, size = read_fatbin(data[offset:])
+    while start := _NOT_PADDING.search(data, offset):
+        images, size = read_fatbin(data[start.start() :])
         yield images
-        offset += size + -size % 8
+        offset = start.start() + size
 
 
 def read_fatbin(data: memoryview) -> tuple[list[Image], int]:

@@ -4,7 +4,6 @@ from regfit.inputs.disassembly import listings
 from regfit.inputs.loading import load
 from regfit.inputs.model import Build, Callee, Failure, Kernel, Loaded, Options, Ptx
 from regfit.inputs.sources import rebuild, rebuild_ptx
-from regfit.inputs.units import bounds_of
 
 __all__ = [
     "Build",
@@ -14,7 +13,6 @@ __all__ = [
     "Loaded",
     "Options",
     "Ptx",
-    "bounds_of",
     "listings",
     "load",
     "rebuild",

@@ -14,6 +14,7 @@ from regfit.errors import InputError
 from regfit.hardware import architecture
 from regfit.inputs.kernels import kernels_of, linkage_of
 from regfit.inputs.model import Build, Options, Ptx
+from regfit.inputs.relocatable import merge_linked
 from regfit.inputs.sources import build_ptx
 from regfit.ptx.reader import parse_module
 from regfit.toolchain import find_tool
@@ -31,7 +32,7 @@ class BinaryLoader:
 
     def load(self, file: IO[bytes], source: str) -> list[Build]:
         builds = [build for bundle in find_bundles(file, source) for build in self._builds(bundle, source)]
-        return _without_superseded([build for build in builds if build.kernels or build.failure])
+        return [build for build in merge_linked(builds) if build.kernels or build.failure]
 
     def _builds(self, bundle: Bundle, source: str) -> Iterator[Build]:
         blank = Build(source, "binary", None, member=": ".join(bundle.member) or None, options=self.options)
@@ -138,30 +139,3 @@ def _runs_on(built_for: str, arch: str) -> bool:
 def _number(arch: str) -> int:
     # Not `architecture`: a library may hold code for a GPU that regfit does not know, beside the wanted one.
     return int(arch.removeprefix("sm_").rstrip("af"))
-
-
-def _without_superseded(builds: list[Build]) -> list[Build]:
-    """A program built with -rdc holds each kernel twice: before the link, and after. Keep the latter."""
-    unlinked = {
-        (build.arch, kernel.name): kernel
-        for build in builds
-        if build.linkage == "relocatable"
-        for kernel in build.kernels
-    }
-    if not unlinked:
-        return builds
-    linked = {(b.arch, k.name) for b in builds if b.linkage in ("linked", None) for k in b.kernels}
-    kept = []
-    for build in builds:
-        if build.linkage == "relocatable":
-            kernels = [kernel for kernel in build.kernels if (build.arch, kernel.name) not in linked]
-        else:
-            kernels = [
-                replace(kernel, registers_before_link=before.registers)
-                if (before := unlinked.get((build.arch, kernel.name))) and build.linkage != "whole-program"
-                else kernel
-                for kernel in build.kernels
-            ]
-        if kernels or build.failure:
-            kept.append(replace(build, kernels=tuple(kernels)))
-    return kept

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from regfit.binary.containers import HEAD_BYTES, is_container
+from regfit.binary.containers import HEAD_BYTES, is_container, is_worth_searching
 from regfit.errors import InputError
 from regfit.inputs.binaries import BinaryLoader
 from regfit.inputs.logs import load_log
@@ -85,7 +85,7 @@ class _Loader:
         if path.suffix == ".ptx":
             return [] if path.with_suffix(".cubin").is_file() else self._input(path)
         with path.open("rb") as file:
-            return self._binary(file, path) if _is_binary(file) else []
+            return self._binary(file, path) if is_worth_searching(path.name, file.read(HEAD_BYTES)) else []
 
     def _binary(self, file: IO[bytes], path: Path) -> list[Build]:
         builds = self.binaries.load(file, str(path))

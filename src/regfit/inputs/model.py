@@ -118,7 +118,7 @@ class Build:
     debug: bool | None = None
     ptxas_version: tuple[int, ...] | None = None
     ptxas_flags: tuple[str, ...] | None = None
-    """Less the architecture. Those of the first module, where several were linked."""
+    """Less the architecture. Each of `ptx` has its own, where several modules were linked."""
     diagnostics: tuple[Diagnostic, ...] = ()
     """Warnings, notes and errors of ptxas and nvlink."""
     failure: Failure | None = None

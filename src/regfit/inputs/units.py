@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
 
 from regfit.binary import read_cubin
 from regfit.binary.records import Cubin, Routine
 from regfit.errors import printable
-from regfit.hardware import Bounds
 from regfit.inputs.kernels import kernels_of, with_usage
 from regfit.inputs.model import Build, Failure, Kernel, Ptx
-from regfit.ptx.syntax import Function, Module
+from regfit.ptx.syntax import Module
 from regfit.toolchain import Assembly, AssemblyError, Diagnostic, Tool, assemble, find_tool
 from regfit.toolchain.nvlink import link
 from regfit.toolchain.nvlink_log import parse_nvlink_log
@@ -52,7 +50,7 @@ def assemble_unit(blank: Build, module: Module, flags: Sequence[str], ptxas: Too
         failure = Failure("ptxas", error.problem, error.file, error.line)
         return Unit(replace(build, failure=failure, diagnostics=error.diagnostics))
     cubin = read_cubin(assembly.cubin, ptx.name)
-    bounds = {kernel.name: bounds_of(kernel) for kernel in module.kernels}
+    bounds = {kernel.name: kernel.bounds for kernel in module.kernels}
     kernels = tuple(
         replace(_as_logged(kernel, [assembly]), bounds=bounds.get(kernel.name, kernel.bounds))
         for kernel in kernels_of(cubin)
@@ -127,9 +125,3 @@ def _with_callees_of(unit: Unit, units: Sequence[Unit]) -> Build:
         for kernel, alone in zip(kernels_of(unit.cubin, routines), unit.build.kernels, strict=True)
     )
     return replace(unit.build, kernels=kernels)
-
-
-def bounds_of(kernel: Function) -> Bounds:
-    """The kernel's own directives."""
-    shapes = (kernel.directive(name) for name in (".maxnreg", ".maxntid", ".reqntid", ".minnctapersm"))
-    return Bounds(*(prod(shape) if shape else None for shape in shapes))
