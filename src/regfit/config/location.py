@@ -1,0 +1,22 @@
+"""Which `regfit.toml` applies."""
+
+import os
+from pathlib import Path
+
+FILE_NAME = "regfit.toml"
+VARIABLE = "REGFIT_CONFIG"
+
+
+def find_config(source: Path | None = None, named: Path | str | None = None) -> Path | None:
+    """The file that is named, here or by REGFIT_CONFIG. Else the nearest above `source`, or above here."""
+    if named := named or os.environ.get(VARIABLE):
+        return Path(named)
+    starts = [Path.cwd()] if source is None else [source.resolve().parent, Path.cwd()]
+    candidates = (folder / FILE_NAME for start in starts for folder in (start, *start.parents))
+    # A broken link counts, so that reading it says what is wrong.
+    return next((path for path in candidates if os.path.lexists(path)), None)
+
+
+def config_to_save(source: Path | None = None, named: Path | str | None = None) -> Path:
+    """The file that a build would read, or else a new one in the working folder."""
+    return find_config(source, named) or Path(FILE_NAME)

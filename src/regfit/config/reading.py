@@ -1,0 +1,143 @@
+"""From the text of a `regfit.toml` to its rules, or to an error that names the line."""
+
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from regfit.config.rules import FORMAT, Config, Origin, Rule
+from regfit.errors import InputError
+from regfit.hardware import MAX_THREADS_PER_BLOCK, architecture
+
+MAX_FILE_BYTES = 4 << 20
+
+_RANGES = {
+    "registers": (1, 255),
+    "threads": (1, MAX_THREADS_PER_BLOCK),
+    "blocks": (1, 32),
+    "dynamic_smem": (0, 1 << 20),
+}
+_SWITCHES = ("use_shared", "allow_spills", "exact", "spend")
+_TEXTS = ("match", "recipe")
+_RULE_KEYS = (*_TEXTS, "arch", *_RANGES, *_SWITCHES, "found_for")
+_TOP_KEYS = ("format", "strict", "kernel")
+_KINDS = {int: "a whole number", bool: "true or false", str: "text in quotes"}
+_POSITION = re.compile(r"(.*) \(at (?:line (\d+), column \d+|end of document)\)", re.DOTALL)
+
+
+class _Mistake(Exception):
+    def __init__(self, problem: str, *place: str | int) -> None:
+        self.problem = problem
+        self.place = place
+
+
+def read_config(path: Path) -> Config:
+    return parse_config(read_text(path), path)
+
+
+def read_text(path: Path) -> str:
+    """With its line endings and its byte-order mark, if it has one."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise InputError(f"is larger than the limit of {MAX_FILE_BYTES >> 20} MiB", str(path))
+        return data.decode()
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", str(path)) from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError("is not UTF-8, as TOML must be; save it as UTF-8", str(path), line) from None
+
+
+def parse_config(text: str, path: Path) -> Config:
+    text = text.removeprefix("\ufeff")
+    try:
+        document = tomllib.loads(text)
+        return Config(path, _rules(document), document.get("strict", False), text)
+    except (ValueError, RecursionError) as error:
+        found = _POSITION.fullmatch(str(error))
+        problem, line = found.groups() if found else (str(error), None)
+        number = int(line) if line else text.rstrip().count("\n") + 1
+        raise InputError(f"is not valid TOML: {problem}", str(path), number if found else None) from None
+    except _Mistake as mistake:
+        from regfit.config.lines import line_of
+
+        raise InputError(mistake.problem, str(path), line_of(text, mistake.place)) from None
+
+
+def _rules(document: Mapping[str, Any]) -> tuple[Rule, ...]:
+    # First, since a later format may have keys that this one does not know.
+    _check_type(document, "format", int)
+    if document.get("format", FORMAT) != FORMAT:
+        advice = "; upgrade regfit" if document["format"] > FORMAT else ""
+        raise _Mistake(f"this regfit reads format {FORMAT}, not {document['format']}{advice}", "format")
+    _check_keys(document, _TOP_KEYS, dict.fromkeys(_RULE_KEYS, "under a [[kernel]] line"))
+    _check_type(document, "strict", bool)
+    tables = document.get("kernel", [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise _Mistake("a rule begins with [[kernel]], in double brackets", "kernel")
+    rules = []
+    for index, table in enumerate(tables):
+        try:
+            rules.append(_rule(table, index))
+        except _Mistake as mistake:
+            raise _Mistake(mistake.problem, "kernel", index, *mistake.place) from None
+    return tuple(rules)
+
+
+def _rule(table: Mapping[str, Any], index: int) -> Rule:
+    _check_keys(table, _RULE_KEYS, dict.fromkeys(("format", "strict"), "above the first [[kernel]] line"))
+    for kind, keys in ((str, _TEXTS), (int, _RANGES), (bool, _SWITCHES)):
+        for key in keys:
+            _check_type(table, key, kind)
+    for key, (least, most) in _RANGES.items():
+        if not least <= table.get(key, least) <= most:
+            raise _Mistake(f"{key} must be from {least} to {most}, not {table[key]}", key)
+    if not table.get("match"):
+        raise _Mistake('this rule names no kernel; give it a line such as match = "relax*"')
+    if "registers" in table and "blocks" in table:
+        raise _Mistake("give either registers or blocks, not both", "blocks")
+    return Rule(**{**table, "arch": _architectures(table), "found_for": _origin(table), "index": index})
+
+
+def _architectures(table: Mapping[str, Any]) -> tuple[str, ...]:
+    if "arch" not in table:
+        return ()
+    names = table["arch"] if isinstance(table["arch"], list) else [table["arch"]]
+    if not names or not all(type(name) in (str, int) for name in names):
+        raise _Mistake('arch must be a name such as "sm_90", or a list of them', "arch")
+    try:
+        return tuple(architecture(str(name)).name for name in names)
+    except InputError as error:
+        raise _Mistake(error.problem, "arch") from None
+
+
+def _origin(table: Mapping[str, Any]) -> Origin | None:
+    if "found_for" not in table:
+        return None
+    origin = table["found_for"]
+    is_whole = isinstance(origin, dict) and origin.keys() == {"ptx", "ptxas"}
+    if not is_whole or not all(isinstance(value, str) for value in origin.values()):
+        raise _Mistake('found_for must read { ptx = "…", ptxas = "…" }, as --save wrote it', "found_for")
+    if "recipe" not in table:
+        raise _Mistake("found_for describes a recipe, and this rule has none; delete the line", "found_for")
+    return Origin(**origin)
+
+
+def _check_keys(table: Mapping[str, Any], known: Collection[str], misplaced: Mapping[str, str]) -> None:
+    for key in table:
+        if key in misplaced:
+            raise _Mistake(f"{key} belongs {misplaced[key]}", key)
+        if key not in known:
+            from difflib import get_close_matches
+
+            close = get_close_matches(key.lower(), known, n=1)
+            hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(known)}"
+            raise _Mistake(f"unknown key {key!r}; {hint}", key)
+
+
+def _check_type(table: Mapping[str, Any], key: str, kind: type) -> None:
+    if key in table and type(table[key]) is not kind:
+        raise _Mistake(f"{key} must be {_KINDS[kind]}, not {table[key]!r:.60}", key)

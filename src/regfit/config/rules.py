@@ -1,0 +1,68 @@
+"""What a `regfit.toml` says."""
+
+import glob
+from dataclasses import dataclass, field
+from pathlib import Path
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a recipe was found for."""
+
+    ptx: str
+    """The kernel's fingerprint."""
+    ptxas: str
+    """Its version."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One `[[kernel]]` table. The fields are its keys, and those of the budget are `Budget`'s."""
+
+    match: str
+    arch: tuple[str, ...] = ()
+    registers: int | None = None
+    threads: int | None = None
+    blocks: int | None = None
+    dynamic_smem: int | None = None
+    use_shared: bool = True
+    allow_spills: bool = False
+    exact: bool = False
+    spend: bool = False
+    recipe: str | None = None
+    found_for: Origin | None = None
+    index: int | None = field(default=None, compare=False, repr=False)
+    """Its position among the rules of the file that it was read from."""
+
+    def covers(self, arch: str) -> bool:
+        """`sm_90` covers `sm_90a` too."""
+        return not self.arch or arch in self.arch or arch.rstrip("af") in self.arch
+
+    def matches(self, name: str, demangled: str) -> bool:
+        from regfit.toolchain.patterns import matches_kernel
+
+        # In a saved signature, `float*` is a pointer and must not catch another overload.
+        is_signature = self.found_for is not None and self.match.endswith(")")
+        return matches_kernel(glob.escape(self.match) if is_signature else self.match, name, demangled)
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path | None = None
+    rules: tuple[Rule, ...] = ()
+    strict: bool = False
+    text: str = field(default="", repr=False)
+
+    def rules_for(self, name: str, demangled: str, arch: str) -> tuple[Rule, ...]:
+        """The last rule that matches, and then its twins, which hold recipes for other PTX of that name."""
+        found = [rule for rule in reversed(self.rules) if rule.covers(arch) and rule.matches(name, demangled)]
+        if not found or found[0].found_for is None:
+            return tuple(found[:1])
+        return tuple(r for r in found if r.found_for and (r.match, r.arch) == (found[0].match, found[0].arch))
+
+    def line_of(self, rule: Rule) -> int | None:
+        from regfit.config.lines import line_of
+
+        return None if rule.index is None else line_of(self.text, ("kernel", rule.index))

@@ -1,0 +1,100 @@
+"""Add rules to a `regfit.toml`, and leave the rest of its text as the user wrote it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.container import Container
+from tomlkit.items import AoT, Comment, Table, Trivia
+
+from regfit.config.reading import parse_config, read_text
+from regfit.config.rules import FORMAT, Config, Rule
+from regfit.errors import InputError
+from regfit.files import write_atomically
+
+_BYTE_ORDER_MARK = "\ufeff"
+_NEW_FILE = f"# Register budgets for CUDA kernels. The last rule that matches counts.\nformat = {FORMAT}\n"
+
+
+def check_saveable(path: Path) -> None:
+    """Raise now what `save_rules` would raise after a long search."""
+    if not path.parent.is_dir():
+        raise InputError("cannot be written: its folder does not exist", str(path))
+    _editable(_load(path)[1])
+
+
+def save_rules(path: Path, rules: Sequence[Rule]) -> None:
+    """Each rule takes the place of one with the same `match` and `arch`, or else goes at the end."""
+    original, config = _load(path)
+    document = _editable(config)
+    tables: Any = document.get("kernel")
+    replaceable = list(config.rules)
+    added = []
+    for rule in rules:
+        same = [old for old in replaceable if (old.match, old.arch) == (rule.match, rule.arch)]
+        old = max(reversed(same), key=lambda old: old.found_for == rule.found_for, default=None)
+        if old and not _is_overridden(old, config):
+            replaceable.remove(old)
+            tables[old.index] = _updated(tables[old.index], old, rule)
+        else:
+            added.append(tomlkit.dumps({"kernel": [dict(_settings(rule))]}))
+    text = "\n".join(part.rstrip("\n") + "\n" for part in (document.as_string(), *added) if part.strip())
+    parse_config(text, path)  # never write what cannot be read
+    text = text.replace("\n", "\r\n") if "\r\n" in original else text
+    mark = _BYTE_ORDER_MARK if original.startswith(_BYTE_ORDER_MARK) else ""
+    write_atomically(path, (mark + text).encode())
+
+
+def _load(path: Path) -> tuple[str, Config]:
+    text = read_text(path) if os.path.lexists(path) else _NEW_FILE
+    return text, parse_config(text, path)
+
+
+def _editable(config: Config) -> tomlkit.TOMLDocument:
+    document = tomlkit.parse(config.text.replace("\r\n", "\n").removesuffix("\n") + "\n")
+    if "kernel" in document and not isinstance(document["kernel"], AoT):
+        raise InputError("lists its rules inline; to save one, write them as [[kernel]]", str(config.path))
+    return document
+
+
+def _is_overridden(rule: Rule, config: Config) -> bool:
+    """A later rule may catch the same kernel, and so would hide a change to this one."""
+    assert rule.index is not None
+    later = (r for r in config.rules[rule.index + 1 :] if (r.match, r.arch) != (rule.match, rule.arch))
+    return any(r.matches(rule.match, rule.match) and any(map(r.covers, rule.arch)) for r in later)
+
+
+def _updated(table: Table, old: Rule, new: Rule) -> Table:
+    """New keys follow the last old one: the comments after that are about the next rule."""
+    before, after = dict(_settings(old)), dict(_settings(new))
+    for key in before.keys() & after.keys():
+        if before[key] != after[key]:
+            table[key] = after[key]
+    body = table.value.body
+    last = max(position for position, (key, _) in enumerate(body) if key)
+    added = [(tomlkit.key(key), tomlkit.item(value)) for key, value in after.items() if key not in table]
+    result = Table(Container(parsed=True), table.trivia, is_aot_element=True, name="kernel")
+    dropped = before.keys() - after.keys()
+    for name, item in (*body[: last + 1], *added, *body[last + 1 :]):
+        if name is None or name.key not in dropped:
+            result.raw_append(name, item)
+        elif item.trivia.comment:
+            result.raw_append(None, Comment(Trivia(item.trivia.indent, comment=item.trivia.comment)))
+    return result
+
+
+def _settings(rule: Rule) -> Iterator[tuple[str, Any]]:
+    """The keys that differ from their defaults."""
+    for field in fields(rule):
+        value = getattr(rule, field.name)
+        if not field.compare or value == field.default:
+            continue
+        if field.name == "arch":
+            value = value[0] if len(value) == 1 else list(value)
+        elif field.name == "found_for":
+            value = tomlkit.inline_table()
+            value.update(asdict(getattr(rule, field.name)))
+        yield field.name, value
