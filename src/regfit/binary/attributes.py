@@ -6,6 +6,7 @@ from enum import IntEnum
 from regfit.binary.elf import Malformed, cut, rows
 
 _SIZED = 4
+_SPILL_ANNOTATION = 1
 
 
 class Attribute(IntEnum):
@@ -50,6 +51,9 @@ class Attributes:
 
     def pairs(self, attribute: int) -> list[tuple[int, int]]:
         return [(first, second) for first, second in self._rows("<II", attribute)]
+
+    def spill_offsets(self) -> list[int]:
+        return [offset for kind, offset in self.pairs(Attribute.ANNOTATIONS) if kind == _SPILL_ANNOTATION]
 
     def _rows(self, layout: str, attribute: int) -> Iterator[tuple[int, ...]]:
         for payload in self._payloads.get(attribute, ()):

@@ -14,7 +14,6 @@ from regfit.errors import InputError
 
 _ENTRY = 0x10
 _RELOCATABLE = 1
-_SPILL_ANNOTATION = 1
 _UNBOUNDED = 0xFFFFFFFF
 _FIRST_ANNOTATING_PTXAS = (12, 6)
 _FIRST_ARCH_WITH_RESERVED_SHARED = 90
@@ -175,8 +174,8 @@ class _Code:
 
     def count_spills(self, attributes: Attributes) -> None:
         totals: Counter[tuple[int, str]] = Counter()
-        for kind, offset in attributes.pairs(Attribute.ANNOTATIONS):
-            if kind == _SPILL_ANNOTATION and (access := memory_access(self.code, offset, self.arch)):
+        for offset in attributes.spill_offsets():
+            if access := memory_access(self.code, offset, self.arch):
                 totals[self._index_at(offset), access[0]] += access[1]
         for index, routine in enumerate(self.routines):
             kinds = ("store", "load", "shared-store", "shared-load")

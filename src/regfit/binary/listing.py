@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
+from regfit.binary.attributes import Attributes
 from regfit.binary.elf import Elf, Malformed
 from regfit.binary.flow import Flow
 from regfit.binary.instruction import STACK_POINTER, Instruction, Place, registers_in
@@ -73,6 +74,11 @@ def read_listings(nvdisasm: Tool, cubin: bytes, names: Collection[str]) -> Itera
             for index, symbol in enumerate(elf.symbols)
             if symbol.is_function and symbol.section and not symbol.value
         }
+        spills = {
+            name: set(Attributes(elf.named(f".nv.info.{name}")).spill_offsets())
+            for name in functions.values()
+            if name in names
+        }
     except Malformed as error:
         raise InputError(f"damaged cubin: {error}") from None
     wanted = [index for index, name in functions.items() if name in names]
@@ -80,6 +86,6 @@ def read_listings(nvdisasm: Tool, cubin: bytes, names: Collection[str]) -> Itera
         return
     is_selective = len(wanted) < min(len(functions), _MOST_SELECTED)
     text = disassemble(nvdisasm, cubin, wanted if is_selective else ())
-    for section in read_sections(text, arch_number(elf)):
+    for section in read_sections(text, arch_number(elf), spills):
         if section.name in names:
             yield Listing(section)

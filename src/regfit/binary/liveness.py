@@ -139,6 +139,7 @@ class Liveness:
         last = block.end - 1
         if block.returns:
             self.flow.reads[last] |= self._results[block.routine]
+            need.add(_Need(self._results[block.routine]), self.flow.instructions[last].guard)
         if block.calls:
             need.unless.clear()  # the callee may write any predicate
         if block.callee:

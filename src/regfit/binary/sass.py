@@ -1,7 +1,7 @@
 """Read nvdisasm's text, one section of code at a time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 
 from regfit.binary.instruction import Instruction, Place, Spill
@@ -35,18 +35,21 @@ class Section:
     """Where each indirect branch may go."""
 
 
-def read_sections(text: str, arch: int) -> Iterator[Section]:
+def read_sections(text: str, arch: int, spills: Mapping[str, Set[int]]) -> Iterator[Section]:
+    """`spills` has the offsets of each section's spills, which not every nvdisasm prints."""
     starts = list(_SECTION.finditer(text))
     ends = [start.start() for start in starts[1:]] + [len(text)]
     for start, end in zip(starts, ends, strict=False):
         body = text[start.end() : end]
-        section = _Reader(Section(start[1], "STO_CUDA_ENTRY" in body), arch).read(body)
+        section = Section(start[1], "STO_CUDA_ENTRY" in body)
+        _Reader(section, arch, spills.get(section.name, set())).read(body)
         if section.instructions:
             yield section
 
 
 class _Reader:
-    def __init__(self, section: Section, arch: int) -> None:
+    def __init__(self, section: Section, arch: int, spills: Set[int]) -> None:
+        self.spills = spills
         self.section = section
         self.arch = arch
         self.routine = section.name
@@ -54,7 +57,7 @@ class _Reader:
         self.chain: list[Place] = []
         self.ptx_line: int | None = None
 
-    def read(self, body: str) -> Section:
+    def read(self, body: str) -> None:
         for match in _LINE.finditer(body):
             offset, guard, opcode, rest, file, line, label = match.groups()
             if opcode:
@@ -66,7 +69,6 @@ class _Reader:
             else:
                 self.chain.append(Place(file, int(line)))
         self._drop_padding()
-        return self.section
 
     def _label(self, label: str) -> None:
         if not label.startswith("."):
@@ -86,7 +88,7 @@ class _Reader:
             target = self._plain(named[1])
         if table := annotation and _BRANCH_TARGETS.search(annotation):
             self.section.tables[len(self.section.instructions)] = table[1].replace(",", " ").split()
-        spill = _SPILLS.get(opcode[:3]) if "SpillRefill" in annotation else None
+        spill = _SPILLS.get(opcode[:3]) if offset in self.spills else None
         self.section.effects.append(effects)
         self.section.instructions.append(
             Instruction(

@@ -1,7 +1,6 @@
 """What the live registers hold: where each value is made, where it is last used, and of what kind it is."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -51,7 +50,7 @@ class ValueTracer:
                 found.setdefault(register, Value((register,), kind, tuple(made), max(read, default=None)))
             place = self.liveness.call_sites.get(self.flow.instructions[place].routine)
             mask = 0 if place is None else self.liveness.after[place] & ~self.flow.writes[place]
-        return _joined(found[register] for register in sorted(found))
+        return _joined([found[register] for register in sorted(found)], self.flow.instructions)
 
     def _definitions(self, index: int, mask: int) -> dict[int, set[int]]:
         flow, after = self.flow, self.liveness.after
@@ -113,7 +112,9 @@ class ValueTracer:
         if any(maker.mnemonic == "S2R" for maker in makers):
             return "index"
         if makers and all(_is_constant(maker) for maker in makers):
-            return "constant"
+            users = (self.flow.instructions[use] for use in uses)
+            starts_a_sum = any(user.writes & bit and _is_sum(user) for user in users)
+            return "accumulator" if starts_a_sum and all(map(_is_zero, makers)) else "constant"
         counts = len(makers) > 1 and any(
             maker.mnemonic in _OFFSETS and maker.reads == bit for maker in makers
         )
@@ -158,6 +159,14 @@ def _accumulates(maker: Instruction, definitions: int) -> bool:
     return definitions > 1 and maker.mnemonic in _SUMS and not maker.guard
 
 
+def _is_sum(instruction: Instruction) -> bool:
+    return instruction.mnemonic in _SUMS or instruction.mnemonic.endswith("MMA")
+
+
+def _is_zero(maker: Instruction) -> bool:
+    return maker.operands.endswith(("RZ", "RZ, 0, 0"))
+
+
 def _is_constant(maker: Instruction) -> bool:
     """An immediate, a kernel parameter or a uniform register."""
     if maker.mnemonic == "LDC":
@@ -166,10 +175,10 @@ def _is_constant(maker: Instruction) -> bool:
     return not maker.reads and not is_special and "SR_" not in maker.operands
 
 
-def _joined(values: Iterable[Value]) -> list[Value]:
+def _joined(values: list[Value], instructions: list[Instruction]) -> list[Value]:
     result: list[Value] = []
     for value in values:
-        if result and _continues(result[-1], value):
+        if result and _continues(result[-1], value, instructions):
             first = result.pop()
             uses = [use for use in (first.last_use, value.last_use) if use is not None]
             definitions = tuple(sorted({*first.definitions, *value.definitions}))
@@ -178,11 +187,13 @@ def _joined(values: Iterable[Value]) -> list[Value]:
     return result
 
 
-def _continues(first: Value, second: Value) -> bool:
+def _continues(first: Value, second: Value, instructions: list[Instruction]) -> bool:
     if first.registers[-1] + 1 != second.registers[0] or first.kind != second.kind:
         return False
     if first.definitions and first.definitions == second.definitions:
         return True
     # The halves of a 64-bit value are often made apart, and used together.
-    is_pair = len(first.registers) == 1 and first.registers[0] % 2 == 0
-    return is_pair and first.kind in ("address", "constant") and first.last_use == second.last_use
+    if len(first.registers) > 1 or first.registers[0] % 2 or first.last_use is None:
+        return False
+    is_double = instructions[first.last_use].mnemonic.startswith("D")
+    return first.last_use == second.last_use and (first.kind == "address" or is_double)

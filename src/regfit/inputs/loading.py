@@ -144,7 +144,7 @@ def _is_binary(file: IO[bytes]) -> bool:
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    """In a fixed order, and without following links to folders."""
+    """In a fixed order with links last, and without following links to folders."""
 
     def fail(error: OSError) -> None:
         raise error
@@ -155,4 +155,5 @@ def _files_in(folder: Path) -> Iterator[Path]:
         count += len(names)
         if count > MAX_FOLDER_FILES:
             raise InputError(f"holds more than the limit of {MAX_FOLDER_FILES:,} files", str(folder))
-        yield from (Path(parent, name) for name in sorted(names))
+        paths = (Path(parent, name) for name in names)
+        yield from sorted(paths, key=lambda path: (path.is_symlink(), path.name))

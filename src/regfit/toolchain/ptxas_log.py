@@ -15,8 +15,10 @@ _MESSAGE = re.compile(
 )
 _ENTRY = re.compile(r"Compiling entry function '(.+?)'(?: for '(\w+)')?")
 _PROPERTIES = re.compile(r"Function properties for (.+)")
-_FRAME = re.compile(r"\b(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads")
-_USED = re.compile(r"Used (\d+) registers")
+_FRAME = re.compile(
+    r"\b(\d{1,12}) bytes stack frame, (\d{1,12}) bytes spill stores, (\d{1,12}) bytes spill loads"
+)
+_USED = re.compile(r"Used (\d{1,12}) registers")
 _BOOKKEEPING = re.compile(r"\d+ bytes gmem|Compile time")
 
 
@@ -170,7 +172,7 @@ class _Reader:
             # A pasted excerpt without its "Compiling entry" line: only a kernel has a register count.
             _, own = self.functions.pop()
             usage = Usage(0, own.stack_bytes, own.spill_store_bytes, own.spill_load_bytes, name=own.name)
-        barriers = re.search(r"used (\d+) barriers", text)
+        barriers = re.search(r"used (\d{1,12}) barriers", text)
         self.entries.append(
             replace(
                 usage or Usage(0, has_frame=False),
@@ -186,5 +188,5 @@ class _Reader:
 
 def _bytes_of(kind: str, text: str) -> int | None:
     """Old releases print `32+16 bytes smem`: the total, and how much of it the system added."""
-    match = re.search(rf"\b(\d+)(?:\+\d+)? bytes {kind}", text)
+    match = re.search(rf"\b(\d{{1,12}})(?:\+\d+)? bytes {kind}", text)
     return int(match[1]) if match else None
