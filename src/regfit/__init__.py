@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from regfit.errors import InputError, RegfitError, ToolError
 
 if TYPE_CHECKING:
-    from regfit.diagnose.entry import report
+    from regfit.diagnose.entry import explain, report
+    from regfit.diagnose.explaining.results import KernelExplanation
     from regfit.diagnose.finding import Finding
     from regfit.diagnose.residency import Residency, occupancy
     from regfit.diagnose.results import KernelReport, Report
@@ -25,29 +26,33 @@ __all__ = [
     "Finding",
     "FitResult",
     "InputError",
+    "KernelExplanation",
     "KernelFit",
     "KernelReport",
     "RegfitError",
     "Report",
     "Residency",
     "ToolError",
+    "explain",
     "fit",
     "occupancy",
     "report",
 ]
 
 _HOMES = {
-    "KernelReport": "regfit.diagnose.results",
-    "Report": "regfit.diagnose.results",
-    "Residency": "regfit.diagnose.residency",
-    "occupancy": "regfit.diagnose.residency",
-    "report": "regfit.diagnose.entry",
     "Budget": "regfit.search.budget",
     "Figures": "regfit.search.figures",
     "Finding": "regfit.diagnose.finding",
     "FitResult": "regfit.search.results",
+    "KernelExplanation": "regfit.diagnose.explaining.results",
     "KernelFit": "regfit.search.results",
+    "KernelReport": "regfit.diagnose.results",
+    "Report": "regfit.diagnose.results",
+    "Residency": "regfit.diagnose.residency",
+    "explain": "regfit.diagnose.entry",
     "fit": "regfit.search.entry",
+    "occupancy": "regfit.diagnose.residency",
+    "report": "regfit.diagnose.entry",
 }
 
 if not TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from regfit.cli import fit, occupancy, report
+from regfit.cli import explain, fit, occupancy, report
 from regfit.errors import RegfitError, printable
 
 BAD_INPUT = 2
@@ -21,6 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(report.report)
+app.command()(explain.explain)
 app.command()(fit.fit)
 app.command()(occupancy.occupancy)
 

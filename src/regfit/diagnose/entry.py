@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from regfit.diagnose.explaining.explanation import explained
+from regfit.diagnose.explaining.results import KernelExplanation
 from regfit.diagnose.results import KernelReport, Report
 from regfit.diagnose.subject import Launch
 from regfit.diagnose.survey import Survey
@@ -30,3 +32,19 @@ def report(
     for _ in survey.listings(survey.choose_code_to_read()):
         pass
     return survey.report(lambda _subject, row: row)
+
+
+def explain(
+    *inputs: str | Path,
+    kernel: str | None = None,
+    arch: str | None = None,
+    threads: int | None = None,
+    dynamic_smem: int | None = None,
+    flags: Sequence[str] = (),
+    link_flags: Sequence[str] = (),
+    ptxas: Path | None = None,
+    rebuild: bool = True,
+) -> Report[KernelExplanation]:
+    """As `report`, and for each kernel how its limit is derived, and what its registers hold."""
+    options = Options(arch, tuple(flags), tuple(link_flags), ptxas)
+    return explained(Survey(inputs, options, Launch(threads, dynamic_smem), kernel, rebuild))

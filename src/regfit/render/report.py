@@ -33,27 +33,27 @@ _MOST_SITES = 6
 
 
 def print_report(console: Console, report: Report[KernelReport]) -> None:
-    names = row_labels(report.kernels)
+    names = _row_labels(report.kernels)
     if report.kernels:
         console.print(plain(_title(report.kernels), "bold"))
         print_lines(console, _table(report.kernels, names, console.width))
         console.print(Text(" ".join(_legend(report.kernels)), "dim"))
-    sites: dict[Finding, list[str]] = defaultdict(list)
-    for finding in report.findings:
-        sites[_advice(finding)].append(place_of(finding))
     several_archs = len({row.arch for row in report.kernels}) > 1
+    findings = [(finding, "") for finding in report.findings]
     for row, name in zip(report.kernels, names, strict=True):
-        whose = f"{name} ({row.arch})" if several_archs else name
-        for finding in row.findings:
-            sites[_advice(finding)].append(f"{whose}  {place_of(finding)}".rstrip())
-    print_grouped_findings(console, sites)
-    if report.kernels and not sites:
+        findings += [(finding, f"{name} ({row.arch})" if several_archs else name) for finding in row.findings]
+    print_findings_of(console, findings)
+    if not findings:
         console.print("\nNo findings.")
     print_notes(console, report.notes)
 
 
-def print_grouped_findings(console: Console, sites: dict[Finding, list[str]]) -> None:
-    """Advice that holds for several kernels or lines is given once."""
+def print_findings_of(console: Console, findings: Sequence[tuple[Finding, str]]) -> None:
+    """Each comes with its kernel's label. Advice that holds for several kernels or lines is given once."""
+    sites: dict[Finding, list[str]] = defaultdict(list)
+    for finding, kernel in findings:
+        place = f"{finding.file}:{finding.line}" if finding.line else finding.file or ""
+        sites[Finding(finding.code, finding.message, finding.fix)].append(f"{kernel}  {place}".strip())
     for advice, places in sites.items():
         places = list(dict.fromkeys(places))
         if len(places) > _MOST_SITES:
@@ -71,15 +71,7 @@ def print_notes(console: Console, notes: Sequence[str]) -> None:
         console.print(Text("" if number else "\n") + Text("note: ", "cyan") + plain(note))
 
 
-def place_of(finding: Finding) -> str:
-    return f"{finding.file}:{finding.line}" if finding.line else finding.file or ""
-
-
-def _advice(finding: Finding) -> Finding:
-    return Finding(finding.code, finding.message, finding.fix)
-
-
-def row_labels(rows: Sequence[KernelReport]) -> list[str]:
+def _row_labels(rows: Sequence[KernelReport]) -> list[str]:
     """A kernel that several files hold carries the name of its file."""
     short = labels(row.demangled for row in rows)
     homes: dict[tuple[str, str | None], set[str]] = defaultdict(set)
