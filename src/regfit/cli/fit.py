@@ -25,6 +25,9 @@ def fit(
     kernel: options.Kernel = None,
     arch: options.Arch = None,
     dynamic_smem: options.DynamicSmem = None,
+    grow_dynamic: Annotated[
+        bool, typer.Option("--grow-dynamic", help="May add dynamic shared memory, which changes the launch.")
+    ] = False,
     ptxas: options.Ptxas = None,
     link_flags: options.LinkFlags = "",
     json: options.Json = False,
@@ -53,6 +56,7 @@ def fit(
             kernel=kernel,
             arch=arch,
             dynamic_smem=dynamic_smem,
+            grow_dynamic=grow_dynamic,
             use_shared=not no_shared,
             allow_spills=allow_spills,
             exact=exact,

@@ -159,6 +159,9 @@ class Code:
     texts: Sequence[BlockText]
     registers: Sequence[Register]
     declarations: tuple[str, ...]
+    externals: tuple[str, ...] = ()
+    """Declarations that a pass has added, and that PTX allows only outside a function."""
+    added_shared_bytes: int = 0
 
     def ops(self) -> Iterator[Op]:
         """Those that can run, each loop's in one piece."""

@@ -6,7 +6,16 @@ from dataclasses import replace
 
 from regfit.ptx.code import HOLE, Code, Location, Op
 from regfit.ptx.reader import parse_function
-from regfit.ptx.syntax import Function
+from regfit.ptx.syntax import Function, Kind, Module, Statement
+
+
+def emit_into(module: Module, code: Code) -> Module:
+    function = emit(code)
+    externals = [
+        Statement(Kind.DIRECTIVE, function.newline, f".extern {text};", function.line, ".extern", text)
+        for text in code.externals
+    ]
+    return module.with_functions(function).with_statements(externals, before=function.name)
 
 
 def emit(code: Code) -> Function:

@@ -1,7 +1,7 @@
 """The syntax tree. Every character of the input belongs to one node, so printing gives the input back."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from math import prod
@@ -146,6 +146,12 @@ class Module:
         new = {function.name: function for function in functions}
         items = [new.get(i.name, i) if isinstance(i, Function) and i.body else i for i in self.items]
         return replace(self, items=items)
+
+    def with_statements(self, statements: Sequence[Statement], before: str) -> "Module":
+        """A copy with these just before the function of that name."""
+        function = self.function(before)
+        index = next(i for i, item in enumerate(self.items) if item is function)
+        return replace(self, items=[*self.items[:index], *statements, *self.items[index:]])
 
     def with_version_at_least(self, version: tuple[int, int]) -> "Module":
         if self.version >= version:

@@ -15,6 +15,7 @@ from regfit.rewrite.fusion import fusable_spans
 from regfit.rewrite.slots import Slots, assign_slots, find_stays, prune
 
 WORD_BYTES = 4
+SLOT_ALIGNMENT = 16
 DYNAMIC_BASE_ALIGNMENT = 1024
 
 
@@ -29,6 +30,8 @@ class Demote(CodePass):
     """The most bytes of shared memory to add."""
     padded: bool = False
     """Add a multiple of 1 KiB, which leaves the alignment of the dynamic region as it was."""
+    behind: int | None = None
+    """Put the slots in the dynamic region, after the kernel's own bytes. The launch must add `room` to them."""
 
     def apply(self, code: Code) -> Code:
         values = values_of(code)
@@ -38,18 +41,23 @@ class Demote(CodePass):
         return self._insert(code, plan, slots) if slots.index else code
 
     @property
+    def _first_offset(self) -> int:
+        return _round_up(self.behind or 0, SLOT_ALIGNMENT)
+
+    @property
     def _row_bytes(self) -> int:
         """One word for each thread."""
         return WORD_BYTES * _round_up(self.threads, WARP_SIZE)
 
     def _best_plan(self, values: Values, movable: set[int]) -> tuple[Plan, Slots]:
         room = self.room - self.room % DYNAMIC_BASE_ALIGNMENT if self.padded else self.room
+        room -= self._first_offset - (self.behind or 0)
         attempts = []
         for is_frugal in (False, True):
             for plan in Evictor(values, movable, self.target, is_frugal).plans():
                 plan = prune(values, plan)
                 stays = find_stays(values, plan)
-                slots = assign_slots(stays, room // self._row_bytes)
+                slots = assign_slots(stays, max(room, 0) // self._row_bytes)
                 shortfall = sum(stay.words * len(stay.transfers) for stay in slots.left_out)
                 attempts.append(((shortfall, sum(stay.words * stay.cost for stay in stays)), plan, slots))
             if not min(score for score, _, _ in attempts)[0]:
@@ -58,7 +66,10 @@ class Demote(CodePass):
         return plan, slots
 
     def _insert(self, code: Code, plan: Plan, slots: Slots) -> Code:
-        array = unused_name("__regfit_slots", code.function.text)
+        name = (
+            "__regfit_slots" if self.behind is None else f"__regfit_dynamic_{code.function.name.lstrip('%')}"
+        )
+        array = unused_name(name, code.function.text)
         fresh = Fresh(code)
         thread = _linear_thread_id(code, fresh)
         start = fresh.compute("mov.u32", "b32", array)
@@ -68,7 +79,7 @@ class Demote(CodePass):
             if pool
         }
         addresses = {
-            place: Address(bases[stay.words], slots.first_word(stay) * self._row_bytes)
+            place: Address(bases[stay.words], self._first_offset + slots.first_word(stay) * self._row_bytes)
             for stay in slots.index
             for place in stay.transfers
         }
@@ -83,8 +94,12 @@ class Demote(CodePass):
                     merged.append(_access(transfer, code.registers[transfer.register], address, neighbour))
             blocks.append([*merged, *ops[done:]])
         size = _round_up(slots.words * self._row_bytes, DYNAMIC_BASE_ALIGNMENT if self.padded else 1)
-        declarations = (*code.declarations, f".shared .align 16 .b8 {array}[{size}];")
-        return replace(code.with_blocks(blocks, fresh.registers), declarations=declarations)
+        size += self._first_offset - (self.behind or 0)
+        code = replace(code.with_blocks(blocks, fresh.registers), added_shared_bytes=size)
+        declaration = f".shared .align {SLOT_ALIGNMENT} .b8 {array}"
+        if self.behind is None:
+            return replace(code, declarations=(*code.declarations, f"{declaration}[{size}];"))
+        return replace(code, externals=(*code.externals, f"{declaration}[]"))
 
 
 def _movable(code: Code, values: Values) -> set[int]:

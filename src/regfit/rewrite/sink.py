@@ -1,6 +1,6 @@
 """Move computations down to the block that needs them, where that frees registers on the way."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate
@@ -41,6 +41,7 @@ class _Round:
         self.moved: dict[int, int] = {}
         """From an instruction's position to that of the instruction that it now precedes."""
         self.prolonged: dict[int, set[int]] = defaultdict(set)
+        self.destinations: dict[int, Counter[int]] = {}
 
     def blocks(self) -> list[list[Op]] | None:
         values = self.values
@@ -85,6 +86,16 @@ class _Round:
         last = values.start[block] + min(insertion_point(values.blocks[block]), len(values.blocks[block]) - 1)
         return min([last, *(use for use in uses if values.block_at[use] == block)])
 
+    def _sharers(self, operand: int, block: int) -> int:
+        """How many values that are made from the operand could move to the block, and share its cost."""
+        if operand not in self.destinations:
+            made = (r for use in self.values.uses[operand] for r in self.values.ops[use].writes)
+            places = (
+                self._latest_place(r, self.values.definition[r]) for r in made if self.motion.is_repeatable(r)
+            )
+            self.destinations[operand] = Counter(self.values.block_at[p] for p in places if p is not None)
+        return max(self.destinations[operand][block], 1)
+
     def _tree(self, register: int, place: int, depth: int) -> tuple[float, list[int]]:
         """The words that stay live if this value is made at the new place, and what must move with it."""
         values = self.values
@@ -95,7 +106,8 @@ class _Round:
         for operand in values.definer(register).reads:
             is_private = len(values.uses[operand]) == 1 and values.definition[operand] not in self.moved
             is_live = operand in values.live.entering[block] or operand in self.prolonged[block]
-            staying = float("inf") if operand in self.fusable else 0 if is_live else values.words[operand]
+            staying = 0 if is_live else values.words[operand] / self._sharers(operand, block)
+            staying = float("inf") if operand in self.fusable else staying
             moving, subtree = (
                 self._tree(operand, place, depth - 1) if is_private and staying else (staying, [])
             )

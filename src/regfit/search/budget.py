@@ -17,6 +17,8 @@ class Budget:
     use_shared: bool = True
     allow_spills: bool = False
     exact: bool = False
+    grow_dynamic: bool = False
+    """Slots may go behind the `dynamic_smem` bytes. The launch must then ask for the larger size."""
     spend: bool = False
     """Let ptxas use the whole budget. Otherwise a kernel that needs less is held to what it needs."""
 

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from regfit.binary import kernel_code
 from regfit.rewrite.base import CodePass
+from regfit.rewrite.demote import SLOT_ALIGNMENT
 from regfit.search.cost import cost_of
 from regfit.search.figures import Figures, excess, figures_of, holds_cap, keeps_blocks
 from regfit.search.goal import REGISTER_STEP, Goal
@@ -179,9 +180,10 @@ class Climb:
 
     def _record(self, point: Point, recipe: Recipe, assembly: Assembly) -> None:
         subject, goal = self.subject, self.goal
-        figures = figures_of(assembly, subject, goal)
+        figures = figures_of(assembly, subject, goal, recipe.dynamic_bytes)
         # ptxas's own spilling to shared memory heeds neither the resident blocks nor the dynamic region.
-        if figures.shared_bytes > subject.own_shared_bytes + goal.room and not self.space.trusts_pragma:
+        room = SLOT_ALIGNMENT if recipe.dynamic_bytes else goal.room
+        if figures.shared_bytes > subject.own_shared_bytes + room and not self.space.trusts_pragma:
             return
         cost = cost_of(subject.variants.code(recipe), len(kernel_code(assembly.cubin)[subject.name]))
         ties = (figures.shared_bytes, len(recipe.passes), len(self.trials))

@@ -32,7 +32,7 @@ class Composition:
         return _recipe(climb, self.picks[climb])
 
     def figures(self, climb: Climb) -> Figures:
-        return figures_of(self.assembly, climb.subject, climb.goal)
+        return figures_of(self.assembly, climb.subject, climb.goal, self.recipe(climb).dynamic_bytes)
 
 
 def compose(module: Module, assembler: Assembler, climbs: Sequence[Climb]) -> Composition:
@@ -116,4 +116,6 @@ def _prove(module: Module, composition: Composition) -> None:
     for climb in composition.picks:
         module = climb.subject.variants.graft(climb.subject.reference, module)
     written = parse_module(composition.ptx, module.source)
-    verify_module(module, written, [climb.subject.name for climb in composition.picks])
+    recipes = {climb.subject.name: composition.recipe(climb) for climb in composition.picks}
+    reserved = {name: recipe.reserved for name, recipe in recipes.items() if recipe.reserved}
+    verify_module(module, written, recipes.keys(), **({"reserved": reserved} if reserved else {}))

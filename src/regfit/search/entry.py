@@ -28,6 +28,7 @@ def fit(
     kernel: str | None = None,
     arch: str | None = None,
     dynamic_smem: int | None = None,
+    grow_dynamic: bool = False,
     use_shared: bool = True,
     allow_spills: bool = False,
     exact: bool = False,
@@ -41,7 +42,7 @@ def fit(
     The arguments are those of `regfit fit`; `flags` is what follows `--` there. ptxas runs on `executor`, by
     default on every core. A missed goal shows in the result. Bad input or a missing tool is a RegfitError.
     """
-    budget = Budget(registers, threads, blocks, dynamic_smem, use_shared, allow_spills, exact)
+    budget = Budget(registers, threads, blocks, dynamic_smem, use_shared, allow_spills, exact, grow_dynamic)
     path = Path(source)
     arch = None if arch is None else architecture(arch).name
     tools: tuple[str, ...] = ()

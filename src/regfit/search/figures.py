@@ -31,11 +31,11 @@ class Figures:
         return self.spill_store_bytes + self.spill_load_bytes + self.callee_spill_bytes
 
 
-def figures_of(assembly: Assembly, subject: Subject, goal: Goal) -> Figures:
+def figures_of(assembly: Assembly, subject: Subject, goal: Goal, dynamic_bytes: int | None = None) -> Figures:
     usage = assembly.kernels[subject.name]
     separate = _separate_callees(assembly, subject)
     callees = (*usage.functions, *(f for f in assembly.functions if f.entry is None and f.name in separate))
-    resident = goal.occupancy(max([usage.registers, *separate.values()]), usage.shared_bytes)
+    resident = goal.occupancy(max([usage.registers, *separate.values()]), usage.shared_bytes, dynamic_bytes)
     return Figures(
         registers=usage.registers,
         stack_bytes=usage.stack_bytes,

@@ -110,7 +110,7 @@ class _Fitter:
             findings.append(shortfall.advice(nearest))
         bounds = subject.variants.module(recipe).function(subject.name).bounds
         limit = register_limit(goal.arch, bounds, CapFlags.parse(self.assembler.flags))
-        resident = goal.occupancy(fitted.registers, fitted.shared_bytes)
+        resident = goal.occupancy(fitted.registers, fitted.shared_bytes, recipe.dynamic_bytes)
         knobs = min((t for t in climb.trials if t.is_knobs_only), key=lambda t: t.rank, default=None)
         return KernelFit(
             name=subject.name,
@@ -118,11 +118,12 @@ class _Fitter:
             cap=goal.registers,
             threads=goal.threads,
             blocks=goal.blocks,
-            dynamic_shared_bytes=goal.dynamic_shared_bytes,
+            dynamic_shared_bytes=recipe.dynamic_bytes or goal.dynamic_shared_bytes,
             goal_met=not reasons and not provisional,
             provisional=provisional is not None,
             recipe=str(recipe),
-            added_shared_bytes=max(fitted.shared_bytes - subject.own_shared_bytes, 0),
+            added_shared_bytes=max(fitted.shared_bytes - subject.own_shared_bytes, 0)
+            + len(recipe.reserved or ()),
             fitted=fitted,
             original=climb.original,
             plain_cap=climb.plain_cap.figures if climb.plain_cap else None,
@@ -159,6 +160,9 @@ class _Fitter:
                 "Rounding is not pinned in the functions that it calls, since other kernels call them too."
             )
             yield Finding("callees-not-pinned", message, "Select those kernels as well.")
+        if trial and (size := trial.recipe.dynamic_bytes):
+            opt_in = f"Above 48 KiB in all, first set cudaFuncAttributeMaxDynamicSharedMemorySize to {size}."
+            yield Finding("launch-changed", f"Launch it with {size} bytes of dynamic shared memory.", opt_in)
         if subject.has_spill_pragma and trial and not trial.point.pragma:
             yield Finding(
                 "pragma-dropped", "The result does without the kernel's enable_smem_spilling pragma."

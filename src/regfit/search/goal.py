@@ -16,6 +16,7 @@ from regfit.hardware import (
 )
 from regfit.ptx.syntax import Function
 from regfit.rewrite.bounds import Bounds
+from regfit.rewrite.demote import SLOT_ALIGNMENT
 from regfit.search.budget import Budget
 from regfit.search.subject import Subject
 
@@ -36,6 +37,8 @@ class Goal:
     """What was asked for, or else what the cap alone allows."""
     room: int
     """The static shared bytes that may be added."""
+    dynamic_room: int
+    """The dynamic ones that may be added instead."""
     obstacle: Finding | None
     """Why there is no room, if there is none."""
     notes: tuple[Finding, ...]
@@ -44,11 +47,15 @@ class Goal:
     def bounds(self) -> Bounds:
         return Bounds(self.registers, self.threads or 0, self.blocks or 0)
 
-    def occupancy(self, registers: int, shared_bytes: int) -> Occupancy | None:
+    def occupancy(
+        self, registers: int, shared_bytes: int, dynamic_bytes: int | None = None
+    ) -> Occupancy | None:
         if self.threads is None:
             return None
         static = shared_bytes + self.linked_shared_bytes
-        return occupancy(self.arch, self.threads, registers, static, self.dynamic_shared_bytes or 0)
+        return occupancy(
+            self.arch, self.threads, registers, static, dynamic_bytes or self.dynamic_shared_bytes or 0
+        )
 
 
 def has_own_budget(kernel: Function, arch: Architecture) -> bool:
@@ -93,6 +100,7 @@ class _Planner:
             linked_shared_bytes=self.subject.linked_shared_bytes,
             blocks=blocks,
             room=0 if obstacle else self._room(reachable),
+            dynamic_room=0 if obstacle else self._dynamic_room(reachable),
             obstacle=obstacle,
             notes=tuple(self.notes),
         )
@@ -159,6 +167,13 @@ class _Planner:
         # A launch that is already past the default limit shows that the host has opted in.
         by_launch = STATIC_SHARED_LIMIT - (self.static if used > STATIC_SHARED_LIMIT else used)
         return max(0, min(by_launch, shared_room(self.arch, blocks) - used))
+
+    def _dynamic_room(self, blocks: int) -> int:
+        if not self.budget.grow_dynamic or "%dynamic_smem_size" in self.subject.needs.names:
+            return 0
+        # Any extern array makes ptxas round the static part up.
+        static = -(-self.static // SLOT_ALIGNMENT) * SLOT_ALIGNMENT
+        return max(0, shared_room(self.arch, blocks) - static - (self.dynamic or 0))
 
     def _error(self, problem: str) -> InputError:
         subject = self.subject

@@ -70,6 +70,17 @@ class Recipe:
         return any(isinstance(step, kinds) for step in self.passes)
 
     @property
+    def reserved(self) -> range | None:
+        """The bytes of the dynamic region that hold slots."""
+        grown = [(s.behind, s.room) for s in self.passes if isinstance(s, Demote) and s.behind is not None]
+        return range(grown[0][0], sum(grown[0])) if grown else None
+
+    @property
+    def dynamic_bytes(self) -> int | None:
+        """The dynamic shared memory to launch with, if the recipe changes it."""
+        return self.reserved.stop if self.reserved else None
+
+    @property
     def ptxas_flags(self) -> tuple[str, ...]:
         return tuple(f"--register-usage-level={s.level}" for s in self.passes if isinstance(s, UsageLevel))
 

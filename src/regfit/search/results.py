@@ -22,6 +22,7 @@ class KernelFit:
     blocks: int | None
     """The resident blocks that were to be kept. None, like `threads`, if the block size is unknown."""
     dynamic_shared_bytes: int | None
+    """What to launch with. None if the kernel uses a dynamic region whose size was not given."""
     goal_met: bool
     provisional: bool
     """It calls a function that another file defines, so the link may yet break the cap."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from regfit.diagnose.finding import Finding
 from regfit.diagnose.wording import counted, listed, sentences
+from regfit.hardware import shared_room
 from regfit.ptx.values import values_of
 from regfit.rewrite.demote import WORD_BYTES
 from regfit.search.budget import Budget
@@ -94,8 +95,12 @@ def _spills(climb: Climb, recipe: Recipe, fitted: Figures) -> Finding:
     if goal.obstacle:
         return Finding("spills", sentences(amount, pressure, goal.obstacle.message), goal.obstacle.fix)
     assert goal.threads and goal.blocks
+    free = max(goal.room, goal.dynamic_room)
     room = (
-        f"With {counted(goal.blocks, 'block')} resident, there is room for {goal.room:,} more bytes of "
-        f"static shared memory: {counted(goal.room // goal.threads // WORD_BYTES, 'word')} for each thread."
+        f"With {counted(goal.blocks, 'block')} resident, there is room for {free:,} more bytes of "
+        f"shared memory: {counted(free // goal.threads // WORD_BYTES, 'word')} for each thread."
     )
-    return Finding("spills", sentences(amount, pressure, room))
+    used = subject.own_shared_bytes + goal.linked_shared_bytes + (goal.dynamic_shared_bytes or 0)
+    could_grow = shared_room(goal.arch, goal.blocks) - used >= free + goal.threads * WORD_BYTES
+    fix = "If you can change the launch, --grow-dynamic gives more." if could_grow else None
+    return Finding("spills", sentences(amount, pressure, room), fix)

@@ -7,7 +7,7 @@ from enum import IntEnum
 from regfit.ptx.values import values_of
 from regfit.rewrite.base import CodePass
 from regfit.rewrite.bounds import Bounds
-from regfit.rewrite.demote import Demote
+from regfit.rewrite.demote import SLOT_ALIGNMENT, Demote
 from regfit.rewrite.fence import Fence
 from regfit.rewrite.remat import Remat
 from regfit.rewrite.schedule import Schedule
@@ -56,10 +56,10 @@ class Space:
     def __init__(self, subject: Subject, goal: Goal) -> None:
         self.subject = subject
         self.goal = goal
-        self.has_room = goal.room > 0
+        self.has_room = max(goal.room, goal.dynamic_room) > 0
         self.trusts_pragma = subject.has_spill_pragma and goal.budget.use_shared and goal.threads is None
         """The user's own pragma may stay, though nothing tells how much room it has."""
-        self.offers_pragma = (self.has_room or self.trusts_pragma) and subject.takes_spill_pragma
+        self.offers_pragma = (goal.room > 0 or self.trusts_pragma) and subject.takes_spill_pragma
         self.levels = () if subject.assembler.has_usage_level else OTHER_USAGE_LEVELS
 
     def knobs(self) -> Iterator[Point]:
@@ -103,10 +103,8 @@ class Space:
     def recipe(self, point: Point) -> Recipe:
         goal, variants = self.goal, self.subject.variants
         recipe = variants.extended(self.subject.base, *self._first_passes(point))
-        if point.margin is not None and goal.threads is not None:
-            padded = self.subject.needs.uses_dynamic_shared or bool(self.subject.needs.unresolved)
-            target = self._target(point.margin)
-            recipe = variants.extended(recipe, Demote(target, goal.threads, goal.room, padded))
+        if point.margin is not None:
+            recipe = self._demoted(recipe, self._target(point.margin))
         if point.spacing is not None:
             recipe = variants.extended(recipe, Fence(point.spacing))
         recipe = recipe.then(
@@ -115,6 +113,20 @@ class Space:
         if point.pragma:
             recipe = recipe.then(AddSpillPragma())
         return recipe if point.level is None else recipe.then(UsageLevel(point.level))
+
+    def _demoted(self, recipe: Recipe, target: int) -> Recipe:
+        """Static slots where they suffice, since those leave the launch as it is."""
+        goal, needs, variants = self.goal, self.subject.needs, self.subject.variants
+        assert goal.threads is not None
+        padded = needs.uses_dynamic_shared or bool(needs.unresolved)
+        static = variants.extended(recipe, Demote(target, goal.threads, goal.room, padded))
+        if goal.dynamic_room <= goal.room:
+            return static
+        behind = Demote(target, goal.threads, goal.dynamic_room, behind=goal.dynamic_shared_bytes)
+        needed = variants.code(recipe.then(behind)).added_shared_bytes
+        if needed <= variants.code(static).added_shared_bytes + SLOT_ALIGNMENT:
+            return static
+        return variants.extended(recipe, replace(behind, room=needed))
 
     def _first_passes(self, point: Point) -> Iterator[CodePass]:
         target, depth = self._target(point.aim), point.recomputes

@@ -1,7 +1,7 @@
 """Apply recipes to one kernel. Recipes that begin alike share the work."""
 
 from regfit.ptx.code import Code
-from regfit.ptx.emitting import emit
+from regfit.ptx.emitting import emit_into
 from regfit.ptx.lowering import lower
 from regfit.ptx.syntax import Module
 from regfit.rewrite.base import CodePass, Pass, TextPass
@@ -40,12 +40,16 @@ class Variants:
         """The whole module, from which ours was cut, with the recipe's changes."""
         variant = self.module(recipe)
         changed = (f for f in variant.functions if f is not self.original.function(f.name))
-        return whole.with_functions(*changed).with_version_at_least(variant.version)
+        known = {statement.text for statement in self.original.statements}
+        added = [s for s in variant.statements if s.name == ".extern" and s.text not in known]
+        whole = whole.with_functions(*changed).with_statements(added, before=self.kernel)
+        return whole.with_version_at_least(variant.version)
 
     def prove(self, recipe: Recipe) -> None:
         """Raises Unproved unless the variant computes what the original does."""
         reference = Recipe(tuple(step for step in recipe.passes if isinstance(step, Exact)))
-        verify(self.module(reference), self.module(recipe), self.kernel)
+        extra = {"reserved": recipe.reserved} if recipe.reserved else {}
+        verify(self.module(reference), self.module(recipe), self.kernel, **extra)
 
     def _module(self, passes: tuple[Pass, ...]) -> Module:
         if passes in self._modules:
@@ -54,7 +58,7 @@ class Variants:
         if isinstance(last, CodePass):
             while earlier and isinstance(earlier[-1], CodePass):
                 earlier.pop()
-            return self._module(tuple(earlier)).with_functions(emit(self._code(passes)))
+            return emit_into(self._module(tuple(earlier)), self._code(passes))
         module = self._module(tuple(earlier))
         return last.apply(module, self.kernel) if isinstance(last, TextPass) else module
 

@@ -1,0 +1,35 @@
+import pytest
+
+from regfit.ptx.values import values_of
+from regfit.search.recipe import Recipe
+from regfit.search.variants import Variants
+from regfit.toolchain import assemble
+
+
+class Rewritten:
+    """A module after some passes. Making one proves it, and has ptxas assemble it."""
+
+    def __init__(self, ptxas, module, steps, arch="sm_90", flags=()):
+        variants, recipe = Variants(module, "k"), Recipe.parse(f"v1: {steps}")
+        variants.prove(recipe)
+        self.module = variants.module(recipe)
+        self.text = self.module.text
+        self.function = self.module.function("k")
+        self.opcodes = [statement.name for statement in self.function.instructions()]
+        self.peak_before = values_of(variants.code(Recipe())).peak
+        self.code = variants.code(recipe)
+        self.peak = values_of(self.code).peak
+        self.assembly = assemble(ptxas, self.text, arch, flags)
+        self.usage = self.assembly.kernels["k"]
+
+    def in_loops(self):
+        flow = self.code.flow
+        return [op.opcode for block in flow.order if flow.depth(block) for op in self.code.blocks[block]]
+
+    def is_before(self, first, second):
+        return self.opcodes.index(first) < self.opcodes.index(second)
+
+
+@pytest.fixture
+def rewrite(ptxas):
+    return lambda *arguments, **options: Rewritten(ptxas, *arguments, **options)

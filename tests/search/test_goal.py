@@ -1,0 +1,95 @@
+import pytest
+from support.kernels import module_of
+
+from regfit import Budget, InputError
+from regfit.hardware import architecture
+from regfit.search.assembler import Assembler
+from regfit.search.goal import goal_for
+from regfit.search.subject import Subject
+
+KIB = 1024
+DYNAMIC = {"body": "st.shared.u32 [dynamic], 1;", "before": ".extern .shared .align 16 .b8 dynamic[];\n"}
+STATIC = {
+    "body": "st.volatile.shared.u32 [tile], 1;",
+    "before": ".visible .shared .align 4 .b8 tile[8192];\n",
+}
+
+
+@pytest.fixture
+def goal(ptxas):
+    def work_out(directives="", body="", before="", flags=(), **budget):
+        assembler = Assembler(ptxas, architecture("sm_90"), flags, "k.ptx")
+        return goal_for(Subject(module_of(body, directives, before), "k", assembler), Budget(**budget))
+
+    return work_out
+
+
+@pytest.mark.parametrize(
+    ("directives", "budget", "expected"),
+    [
+        ("", {"registers": 70}, (70, None, None)),
+        ("", {"registers": 70, "threads": 128}, (70, 128, 7)),
+        ("", {"threads": 672, "blocks": 2}, (40, 672, 2)),
+        (".reqntid 16, 16", {"blocks": 3}, (80, 256, 3)),
+        (".maxntid 256 .minnctapersm 4", {}, (64, 256, 4)),
+        (".maxnreg 96", {"threads": 128}, (96, 128, 5)),
+        (".maxntid 1024", {"registers": 88}, (64, 1024, 1)),
+    ],
+)
+def test_cap_threads_and_blocks(directives, budget, expected, goal):
+    found = goal(directives, **budget)
+    assert (found.registers, found.threads, found.blocks) == expected
+
+
+def test_changes_to_what_was_asked_are_noted(goal):
+    assert [note.code for note in goal(".maxntid 1024", registers=88).notes] == ["cap-lowered"]
+    assert [note.code for note in goal(".maxntid 256", registers=64, threads=128).notes] == ["block-narrowed"]
+
+
+@pytest.mark.parametrize(
+    ("options", "room"),
+    [
+        ({"threads": 128, "blocks": 8}, 228 * KIB // 8 - KIB),
+        ({"threads": 256, "blocks": 2}, 48 * KIB),
+        ({"threads": 256, "blocks": 2, **STATIC}, 40 * KIB),
+        ({"threads": 256, "blocks": 2, "flags": ("-c",), **STATIC}, 40 * KIB),
+        ({"threads": 256, "blocks": 2, "dynamic_smem": 40 * KIB, **DYNAMIC}, 8 * KIB),
+        ({"threads": 256, "blocks": 2, "dynamic_smem": 50 * KIB, **DYNAMIC}, 48 * KIB),
+        ({"threads": 256, "blocks": 2, "dynamic_smem": 100 * KIB, **DYNAMIC}, 13 * KIB),
+    ],
+)
+def test_the_room_keeps_the_blocks_resident_and_the_launch_valid(options, room, goal):
+    assert goal(**options).room == room
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({}, "--threads"),
+        ({"threads": 128, **DYNAMIC}, "--dynamic-smem"),
+        ({"threads": 128, "use_shared": False}, "--no-shared"),
+    ],
+)
+def test_without_room_the_goal_says_what_would_give_some(options, remedy, goal):
+    found = goal(registers=64, **options)
+    assert found.room == 0
+    assert remedy in found.obstacle.fix
+
+
+@pytest.mark.parametrize(
+    ("directives", "budget", "cause"),
+    [
+        (".reqntid 128", {"registers": 64, "threads": 64}, "exactly 128 threads"),
+        (".maxntid 128", {"registers": 64, "threads": 256}, "at most 128 threads"),
+        ("", {"blocks": 4}, "--blocks needs --threads"),
+        ("", {"threads": 1024, "blocks": 3}, "cannot be resident"),
+        ("", {"registers": 256}, "at most 255 registers"),
+        ("", {"registers": 0}, "at least 1"),
+        ("", {"registers": 64, "threads": 2048}, "at most 1024 threads"),
+        ("", {"registers": 64, "blocks": 2}, "not both"),
+        ("", {"registers": 64, "threads": 128, "dynamic_smem": 300 * KIB}, "cannot launch"),
+    ],
+)
+def test_an_impossible_budget_is_bad_input(directives, budget, cause, goal):
+    with pytest.raises(InputError, match=cause):
+        goal(directives, **budget)
