@@ -5,7 +5,8 @@ STORE, RELOAD = "st.volatile.shared.b32", "ld.volatile.shared.b32"
 
 
 def demoted(target, room=48 * 1024, more="", threads=128):
-    return f"demote(target={target}, threads={threads}, room={room}{more}); bounds(registers=48, threads={threads})"
+    bounds = f"bounds(registers=48, threads={threads})"
+    return f"demote(target={target}, threads={threads}, room={room}{more}); {bounds}"
 
 
 def test_demotion_takes_the_place_of_spills(rewrite):

@@ -49,7 +49,8 @@ def ring(count, between=""):
     step = lines("fma.rn.f32 %f{i}, %f{i}, %f{next}, 0f3F000000;", count)
     return (
         f"{loads(count)}{between}\nld.global.u32 %r1, [%rd0];\n"
-        f'AGAIN:\n.pragma "nounroll";\n{step}sub.u32 %r1, %r1, 1;\nsetp.gt.s32 %p1, %r1, 0;\n@%p1 bra AGAIN;\n'
+        f'AGAIN:\n.pragma "nounroll";\n{step}'
+        "sub.u32 %r1, %r1, 1;\nsetp.gt.s32 %p1, %r1, 0;\n@%p1 bra AGAIN;\n"
         f"{stores(count)}"
     )
 

@@ -31,7 +31,7 @@ class Demote(CodePass):
     padded: bool = False
     """Add a multiple of 1 KiB, which leaves the alignment of the dynamic region as it was."""
     behind: int | None = None
-    """Put the slots in the dynamic region, after the kernel's own bytes. The launch must add `room` to them."""
+    """Put the slots in the dynamic region, after this many bytes. The launch must add `room` to them."""
 
     def apply(self, code: Code) -> Code:
         values = values_of(code)

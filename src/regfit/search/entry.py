@@ -53,7 +53,7 @@ def fit(
         arch, flags, tools = compilation.arch, compilation.ptxas_flags, (str(nvcc),)
     else:
         module = read_module(path)
-    target = _architecture(module, arch)
+    target = architecture_of(module, arch)
     budgets = dict.fromkeys(select_kernels(module, kernel, budget, target), budget)
     assembler = Assembler(
         find_tool("ptxas", Path(ptxas) if ptxas else None), target, (*flags,), module.source
@@ -80,7 +80,7 @@ def select_kernels(module: Module, pattern: str | None, budget: Budget, arch: Ar
     return [kernel.name for kernel in chosen]
 
 
-def _architecture(module: Module, wanted: str | None) -> Architecture:
+def architecture_of(module: Module, wanted: str | None) -> Architecture:
     if wanted:
         return architecture(wanted)
     line = next(statement.line for statement in module.statements if statement.name == ".target")

@@ -33,15 +33,20 @@ def fit_module(
     budgets: Mapping[str, Budget],
     executor: Executor | None = None,
     progress: Progress | None = None,
+    advise: bool = True,
 ) -> FitResult:
-    """`budgets` is by mangled name. The other kernels keep their code."""
+    """`budgets` is by mangled name, and the other kernels keep their code.
+
+    `advise` seeks the nearest budget for a kernel that misses its own, which takes further searches.
+    """
+    original_ptx = module.text
     module, assembler, findings = prepare(module, assembler)
     with _executor(executor) as pool:
         fitter = _Fitter(module, assembler, budgets, pool, progress or (lambda *_: None))
         climbs = fitter.search()
         fitter.progress("assembling the module", 0, 1)
         composition = compose(module, assembler, climbs)
-        kernels = tuple(fitter.describe(climb, composition) for climb in climbs)
+        kernels = tuple(fitter.describe(climb, composition, advise) for climb in climbs)
     return FitResult(
         input=module.source,
         arch=assembler.arch.name,
@@ -51,6 +56,8 @@ def fit_module(
         kernels=kernels,
         findings=tuple(findings),
         tools=(str(assembler.ptxas),),
+        ptxas_version=assembler.ptxas.version_text,
+        original_ptx=original_ptx,
     )
 
 
@@ -97,14 +104,14 @@ class _Fitter:
             climb.run()
         return climbs
 
-    def describe(self, climb: Climb, composition: Composition) -> KernelFit:
+    def describe(self, climb: Climb, composition: Composition, advise: bool) -> KernelFit:
         subject, goal = climb.subject, climb.goal
         recipe, fitted = composition.recipe(climb), composition.figures(climb)
         reasons = list(shortfall.reasons(climb, recipe, fitted))
         provisional = shortfall.provisional(climb)
         findings = [*goal.notes, *self._notes(climb, composition), *reasons, *filter(None, [provisional])]
         nearest = None
-        if reasons:
+        if reasons and advise:
             label = f"seeking the nearest budget for {self.names[subject.name]}"
             nearest = nearest_budget(climb, partial(self._climb, subject, label))
             findings.append(shortfall.advice(nearest))

@@ -57,6 +57,8 @@ class FitResult:
     """About the module as a whole."""
     tools: tuple[str, ...]
     """Which ptxas was used, and which nvcc."""
+    ptxas_version: str
+    original_ptx: str = field(repr=False, compare=False)
 
     @property
     def goal_met(self) -> bool:
