@@ -52,6 +52,7 @@ def test_as_windows_saves_it(read, encoding):
 def test_as_a_forum_shows_it(read):
     pasted = LOG.replace(" '", " \u2018").replace("'", "\u2019").replace("    :", "\u00a0:")
     assert read(pasted) == read(LOG)
+    assert read(LOG.replace("function '", "function ")) == read(LOG)
 
 
 def test_projects_that_visual_studio_builds_at_once(read):

@@ -100,3 +100,8 @@ def test_an_error_in_the_source_is_raised(tmp_path):
     (tmp_path / "bad.cu").write_text("\n__global__ void k() { nonsense; }\n")
     with pytest.raises(CompileError, match=r"bad\.cu:2: .*nonsense"):
         load([tmp_path / "bad.cu"], Options("sm_80"))
+
+
+def test_source_without_a_kernel_is_an_error(sources):
+    with pytest.raises(InputError, match=r"callee\.cu: holds no GPU kernels"):
+        load([sources / "callee.cu"], Options("sm_80"))

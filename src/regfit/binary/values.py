@@ -102,22 +102,20 @@ class ValueTracer:
 
     def _kind(self, bit: int, definitions: list[int], uses: set[int]) -> ValueKind:
         makers = [self.flow.instructions[index] for index in definitions]
+        users = [self.flow.instructions[index] for index in uses]
         addresses, indices = self._address_inputs
+        goes_round_a_loop = bool(definitions and uses) and min(uses) <= max(definitions)
         if any(addresses[use] & bit for use in uses):
             return "address"
-        if any(_accumulates(maker, len(makers)) for maker in makers):
+        if _accumulates(bit, makers, users) or (goes_round_a_loop and any(map(_is_sum, makers))):
             return "accumulator"
         if any(maker.mnemonic in _LOADS for maker in makers):
             return "loaded"
         if any(maker.mnemonic == "S2R" for maker in makers):
             return "index"
-        if makers and all(_is_constant(maker) for maker in makers):
-            users = (self.flow.instructions[use] for use in uses)
-            starts_a_sum = any(user.writes & bit and _is_sum(user) for user in users)
-            return "accumulator" if starts_a_sum and all(map(_is_zero, makers)) else "constant"
-        counts = len(makers) > 1 and any(
-            maker.mnemonic in _OFFSETS and maker.reads == bit for maker in makers
-        )
+        if makers and all(map(_is_constant, makers)):
+            return "constant"
+        counts = goes_round_a_loop and any(m.mnemonic in _OFFSETS and m.reads == bit for m in makers)
         return "index" if counts or any(indices[use] & bit for use in uses) else "computed"
 
     @cached_property
@@ -152,11 +150,12 @@ def _base(instruction: Instruction) -> int:
     return (0b11 if ".WIDE" in instruction.opcode else 1) << int(addend[1:]) & instruction.reads
 
 
-def _accumulates(maker: Instruction, definitions: int) -> bool:
-    """A matrix result; or a sum that is started in one place and updated in another, as in a loop."""
-    if maker.mnemonic.endswith("MMA"):
+def _accumulates(bit: int, makers: list[Instruction], users: list[Instruction]) -> bool:
+    """A matrix result; or a sum that is updated in place, from zero or from an earlier such update."""
+    if any(maker.mnemonic.endswith("MMA") for maker in makers):
         return True
-    return definitions > 1 and maker.mnemonic in _SUMS and not maker.guard
+    is_started = any(_is_zero(maker) or (_is_sum(maker) and maker.reads & bit) for maker in makers)
+    return is_started and bool(users) and all(_is_sum(user) and user.writes & bit for user in users)
 
 
 def _is_sum(instruction: Instruction) -> bool:
@@ -164,7 +163,7 @@ def _is_sum(instruction: Instruction) -> bool:
 
 
 def _is_zero(maker: Instruction) -> bool:
-    return maker.operands.endswith(("RZ", "RZ, 0, 0"))
+    return not maker.reads and maker.operands.endswith(("RZ", "RZ, 0, 0"))
 
 
 def _is_constant(maker: Instruction) -> bool:

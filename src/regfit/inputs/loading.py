@@ -32,6 +32,8 @@ _UNKNOWN = (
 
 def load(paths: Sequence[str | Path], options: Options | None = None) -> Loaded:
     """Load each input, building those that need it. `-` is the standard input."""
+    if not paths:
+        raise InputError("no input was given")
     return _Loader(options or Options()).load([Path(path) for path in paths])
 
 
@@ -53,8 +55,8 @@ class _Loader:
                 if not found:
                     empty.append(InputError(self._why_empty(path), str(path)))
         # A wildcard may well match a host-only object, but a check that passed on nothing would mislead.
-        if empty and not builds:
-            raise empty[0]
+        if not any(build.kernels or build.failure or build.kind == "log" for build in builds):
+            raise empty[0] if empty else InputError("holds no GPU kernels", str(paths[0]))
         notes = [*map(str, empty), *self.binaries.notes, *self._unused_options(builds)]
         return Loaded(tuple(builds), tuple(dict.fromkeys(notes)))
 

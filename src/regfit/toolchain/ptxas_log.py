@@ -13,7 +13,7 @@ _MESSAGE = re.compile(
     r"\bptxas[\w.-]*(?: (?P<file>.{1,4096}?), line (?P<line>\d{1,10});| :)? "
     r"(?P<severity>info|warning|error|fatal) *: ?(?P<text>.*)"
 )
-_ENTRY = re.compile(r"Compiling entry function '(.+?)'(?: for '(\w+)')?")
+_ENTRY = re.compile(r"Compiling entry function '?(.+?)'(?: for '(\w+)')?")
 _PROPERTIES = re.compile(r"Function properties for (.+)")
 _FRAME = re.compile(
     r"\b(\d{1,12}) bytes stack frame, (\d{1,12}) bytes spill stores, (\d{1,12}) bytes spill loads"
