@@ -1,0 +1,32 @@
+"""What must hold on every supported ptxas. `scripts/other-ptxas` fetches those that the tests do not bring."""
+
+from pathlib import Path
+
+import pytest
+from support.kernels import HEADER, ring
+
+import regfit
+
+OTHERS = sorted((Path(__file__).parents[2] / "build" / "ptxas").glob("*/nvidia/*/bin/ptxas"))
+OLD_HEADER = HEADER.replace("8.0", "7.8")
+
+pytestmark = pytest.mark.parametrize(
+    "release",
+    [pytest.param(path, id=path.parents[3].name) for path in OTHERS]
+    or [pytest.param(None, marks=pytest.mark.skip(reason="no other ptxas: run scripts/other-ptxas"))],
+)
+
+
+@pytest.mark.parametrize("directives", ["", ".maxntid 128", ".reqntid 128 .minnctapersm 2", ".maxnreg 200"])
+def test_the_cap_holds(directives, release, ptx_file):
+    path = ptx_file(ring(40), directives, header=OLD_HEADER)
+    options = {"use_shared": False, "allow_spills": True, "flags": ["--maxrregcount=128"]}
+    (kernel,) = regfit.fit(path, registers=40, ptxas=release, **options).kernels
+    assert kernel.fitted.registers == 40 < kernel.original.registers
+
+
+def test_demotion_needs_no_help_from_ptxas(release, ptx_file):
+    result = regfit.fit(ptx_file(ring(90), header=OLD_HEADER), threads=128, blocks=8, ptxas=release)
+    assert result.goal_met
+    assert "demote" in result.kernels[0].recipe
+    assert str(release) in result.tools[0]
