@@ -1,7 +1,7 @@
-"""Runs one thread of a rewritten random kernel on real bits, as a second opinion that shares nothing with verify.
+"""Runs one thread of a rewritten random kernel on real bits, as a second opinion on what verify proves.
 
-Integer arithmetic, copies, comparisons, memory and branches have their true meaning. Any other result is a hash
-of the opcode and its inputs. Registers must be declared in the outermost scope, as the passes leave them.
+Integer arithmetic, copies, comparisons, memory and branches have their true meaning. Any other result is a
+hash of the opcode and its inputs. Registers must belong to the outermost scope, as the passes leave them.
 """
 
 import operator

@@ -159,7 +159,8 @@ CASES = {
     ),
     "loads and stores": (
         "ld.global.u64 %d1, [%d0+8]; ld.global.u32 %r1, [%d1]; ld.global.u32 %r2, [%d0+4];"
-        "ld.global.u32 %r3, [%d0+32]; st.global.u32 [%d0], 1; bar.sync 0; st.global.v2.u32 [%d1], {%r1, %r2};",
+        "ld.global.u32 %r3, [%d0+32]; st.global.u32 [%d0], 1; bar.sync 0;"
+        "st.global.v2.u32 [%d1], {%r1, %r2};",
         "ld.global.u64 %d1, [%d0+8]; ld.global.u32 %r1, [%d1]; st.global.u32 [%d0], 1;"
         "ld.global.u32 %r2, [%d0+4]; bar.sync 0; st.global.v2.u32 [%d1], {%r1, %r2};",
         [
@@ -189,6 +190,24 @@ CASES = {
                 "[%d0+4], 2; ld.global.u64 %d1, [%d0+8]; ld.global.u32 %r1, [%d1]; st.global.u32 [%d0], 1;",
             )
         ],
+    ),
+    "spellings of an address": (
+        "st.shared::cta.u32 [%r0], 1; ld.shared.u32 %r1, [%r0-4]; st.shared.u32 [8], %r1;"
+        "ldu.global.u32 %r2, [%d0]; st.global.u32 [%d0+4], %r2;",
+        "ldu.global.u32 %r2, [%d0]; ld.shared.u32 %r1, [ %r0 + -4 ]; st.shared::cta.u32 [%r0+0x0], 1;"
+        "st.global.u32 [%d0+4], %r2; st.shared.u32 [8], %r1;",
+        [("[8]", "[12]"), ("+ -4", "+ 4"), ("+0x0", "+010")],
+    ),
+    "products that are rounded anyway": (
+        "mul.f32 %f2, %f1, %f1; st.global.f32 [%d0], %f2; add.f32 %f3, %f2, %f1; st.global.f32 [%d0], %f3;",
+        "mul.f32 %f2, %f1, %f1; st.global.f32 [%d0], %f2; pmevent 0; add.f32 %f3, %f2, %f1;"
+        "st.global.f32 [%d0], %f3;",
+        [("add.f32", "add.rn.f32")],
+    ),
+    "lists of pragmas": (
+        '.pragma "enable_smem_spilling", "nounroll";',
+        '.pragma "nounroll";',
+        [('"nounroll"', '"enable_smem_spilling"')],
     ),
     "speculation": (
         "@%p0 bra END; ld.global.nc.u32 %r1, [%d0]; st.shared.u32 [%r0], %r1; END:"

@@ -48,7 +48,7 @@ class Facts:
     reads_carry: bool = False
     writes_carry: bool = False
     space: str = ""
-    """The state space of an access, with any `::` suffix; empty for a generic address."""
+    """The state space of an access, without any `::` suffix; empty for a generic address."""
     size: int = 0
     """The bytes that a load or store covers."""
 
@@ -72,7 +72,7 @@ _GROUPS = {
     (Effect.WARP, Writes.FIRST): "activemask elect match mma movmatrix redux shfl vote wmma.mma",
     (Effect.WARP_LOAD, Writes.FIRST): "ldmatrix",
     (Effect.ORDERED, Writes.FIRST): """
-        alloca clusterlaunchcontrol.query_cancel ldu multimem.ld_reduce stacksave suld suq tcgen05.ld
+        alloca clusterlaunchcontrol.query_cancel multimem.ld_reduce stacksave suld suq tcgen05.ld
         tex tld4 txq wmma.load
     """,
     (Effect.ORDERED, Writes.NOTHING): """
@@ -94,7 +94,7 @@ _BY_PREFIX = {prefix: Facts(*group) for group, prefixes in _GROUPS.items() for p
 _BY_PREFIX["call"] = Facts(Effect.CLOBBER, Writes.RESULTS, writes_carry=True)
 
 _SPACES = _words("const global local param shared")
-_PLAIN_MODIFIERS = _SPACES | _words("weak nc ca cg cs wb wt L1 L2 v2 v4 v8")
+_PLAIN_MODIFIERS = _SPACES | _words("weak nc ca cg cs lu wb wt L1 L2 v2 v4 v8")
 _ACCESS_TYPE = re.compile(r"[bsuf](8|16|32|64|128)")
 
 CONSTANT_SPECIAL_REGISTER = re.compile(
@@ -112,18 +112,18 @@ def facts_of(opcode: str) -> Facts:
     for length in (3, 2, 1):
         if facts := _BY_PREFIX.get(".".join(words[:length])):
             return facts
-    if words[0] in ("ld", "st", "atom", "red"):
+    if words[0] in ("ld", "ldu", "st", "atom", "red"):
         return _access(opcode, words)
     return UNKNOWN
 
 
 def _access(opcode: str, words: list[str]) -> Facts:
     operation, *modifiers = words
-    space = next((word for word in opcode.split(".") if word.partition("::")[0] in _SPACES), "")
+    space = next((word for word in modifiers if word in _SPACES), "")
     types = [match for word in modifiers if (match := _ACCESS_TYPE.fullmatch(word))]
     others = {word for word in modifiers if not _ACCESS_TYPE.fullmatch(word)}
     if operation in ("atom", "red") or len(types) != 1 or not others <= _PLAIN_MODIFIERS:
-        changes_global = operation != "ld" and space in ("", "global")
+        changes_global = not operation.startswith("ld") and space in ("", "global")
         effect = Effect.CLOBBER if changes_global or others & {"acquire", "acq_rel"} else Effect.ORDERED
         return Facts(effect, Writes.FIRST, space=space)
     lanes = next((int(word[1]) for word in modifiers if word in ("v2", "v4", "v8")), 1)
@@ -131,6 +131,8 @@ def _access(opcode: str, words: list[str]) -> Facts:
         effect = Effect.STORE
     elif space == "global" and "nc" in others:
         effect = Effect.READ_ONLY_LOAD
+    elif space in ("const", "param") and "::func" not in opcode:
+        effect = Effect.CONSTANT_LOAD
     else:
-        effect = Effect.CONSTANT_LOAD if others & {"const", "param"} else Effect.LOAD
+        effect = Effect.LOAD
     return Facts(effect, Writes.FIRST, space=space, size=lanes * int(types[0][1]) // 8)

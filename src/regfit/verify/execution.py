@@ -9,6 +9,9 @@ from regfit.verify.memory import Place, StoreName, Stores
 from regfit.verify.names import GLOBAL_MEMORY
 from regfit.verify.terms import UNSET, Terms
 
+_FARTHEST_LOOK_BACK = 32
+"""In blocks whose stores all miss a read-only load. The limit keeps the time linear."""
+
 State = dict[int, int]
 """The value in each cell."""
 
@@ -118,8 +121,11 @@ class Run:
     def _last_change(self, place: Place) -> tuple[int, ...]:
         """The latest writes that may have reached a place in global memory, in this block or before it."""
         run = self
-        while not ((stores := run._written.overlapping(place)) or run._clobbers):
-            if run._memory_before not in self._writers:
-                return (run._memory_before,)
-            run = self._writers[run._memory_before]
-        return run.block, run._clobbers, stores
+        for _ in range(_FARTHEST_LOOK_BACK):
+            if (stores := run._written.overlapping(place)) or run._clobbers:
+                return run.block, run._clobbers, stores
+            memory = run._memory_before
+            if memory not in self._writers:
+                break
+            run = self._writers[memory]
+        return (memory,)

@@ -1,11 +1,11 @@
 """ptxas may fuse a `mul` and an `add` that carry no rounding modifier, which changes the last bits.
 
-Equivalence is up to that freedom, but a rewrite must not take it away where it is plain: a product whose only
-reader is an addition in its block may not be parted from it by a slot, a laundering `xor` or a `pmevent`.
+Equivalence is up to that freedom, but a rewrite must not take it away where it is plain: a product that only
+additions read may not be parted from those in its block by a slot, a laundering `xor` or a `pmevent`.
+A product with any other reader is rounded in any case.
 """
 
 import re
-from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from regfit.verify.execution import Run, Step
 from regfit.verify.instructions import Leaf
 from regfit.verify.unproved import Unproved, quote
 
+_ADDITIONS = ("add", "sub")
 _FUSABLE = re.compile(r"(mul|add|sub)(\.ftz)?(\.sat)?\.b?f(16|32|64)(x2)?")
 
 
@@ -29,10 +30,11 @@ class _Addend(NamedTuple):
 
 
 def check_fusion(runs: list[tuple[Run, Run]]) -> None:
-    readers = Counter(source for run, _ in runs for step in run.steps for source in step.instruction.sources)
+    others = (step for run, _ in runs for step in run.steps if _operation(step) not in _ADDITIONS)
+    rounded = {source for step in others for source in step.instruction.sources}
     fusable: dict[Hashable, bool] = {}
     for addend in (addend for run, _ in runs for addend in _addends(run)):
-        is_fusable = addend.is_adjacent and readers[addend.step.instruction.sources[addend.place]] == 1
+        is_fusable = addend.is_adjacent and addend.step.instruction.sources[addend.place] not in rounded
         fusable[addend.identity] = is_fusable and fusable.get(addend.identity, True)
     for addend in (addend for _, run in runs for addend in _addends(run)):
         if not addend.is_adjacent and fusable.get(addend.identity):
@@ -40,13 +42,18 @@ def check_fusion(runs: list[tuple[Run, Run]]) -> None:
             raise Unproved(f"{addition} is parted from the mul that it may be fused with")
 
 
+def _operation(step: Step) -> str:
+    match = _FUSABLE.fullmatch(step.instruction.statement.name)
+    return match[1] if match else ""
+
+
 def _addends(run: Run) -> Iterator[_Addend]:
     products: set[int | Leaf] = set()
     hidden: set[int | Leaf] = set()
     for step in run.steps:
         instruction = step.instruction
-        match = _FUSABLE.fullmatch(instruction.statement.name)
-        if match and match[1] != "mul":
+        operation = _operation(step)
+        if operation in _ADDITIONS:
             for place, cell in enumerate(instruction.sources):
                 if cell in products or cell in hidden:
                     yield _Addend(step, place, cell in products)
@@ -57,5 +64,5 @@ def _addends(run: Run) -> Iterator[_Addend]:
             products.clear()
         elif instruction.effect is Effect.SLOT or instruction.statement.name.startswith("xor"):
             hidden.update(instruction.targets)
-        elif match and match[1] == "mul" and step.condition is None:
+        elif operation == "mul" and step.condition is None:
             products.update(instruction.targets)

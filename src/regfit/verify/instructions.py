@@ -11,7 +11,7 @@ from regfit.verify.names import CARRY, Names, Register, Symbol
 from regfit.verify.unproved import Unproved, quote
 
 _NAME = re.compile(rf"(?<![\w$.%])({IDENTIFIER})(\.\w+)?", re.ASCII)
-_ADDRESS = re.compile(rf"\[\s*({IDENTIFIER})\s*(?:\+\s*(-?\w+)\s*)?\]", re.ASCII)
+_ADDRESS = re.compile(rf"\[\s*({IDENTIFIER}|\d\w*)\s*(?:(?:\+|(?=-))\s*(-?\w+)\s*)?\]", re.ASCII)
 _LANES = {f".{letter}": lane for letters in ("xyzw", "rgba") for lane, letter in enumerate(letters)}
 _PLAIN_ACCESSES = (Effect.CONSTANT_LOAD, Effect.READ_ONLY_LOAD, Effect.LOAD, Effect.STORE)
 
@@ -132,8 +132,8 @@ class Decoder:
             name = base.shape if facts.space else f"generic({base.shape})"
             instruction.sources = (Leaf(64, name), *instruction.sources)
         symbol = self.names.find(address[0])
-        is_call_parameter = isinstance(symbol, Symbol) and symbol.space == "param"
-        if facts.effect is Effect.CONSTANT_LOAD and (is_call_parameter or facts.space == "param::func"):
+        if facts.effect is Effect.CONSTANT_LOAD and isinstance(symbol, Symbol) and symbol.space == "param":
+            # Unlike the kernel's own parameters, those of a call are written.
             instruction.effect = Effect.LOAD
         others = ",".join(operand.shape for index, operand in enumerate(operands) if index != place)
         instruction.shape = f"{instruction.statement.name} {others}"

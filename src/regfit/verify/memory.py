@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 class Place(NamedTuple):
     space: str
+    """Empty for a generic address, which may lie in any space."""
     base: int
     """The symbolic part of the address."""
     width: int
@@ -37,7 +38,7 @@ class Stores:
         name = place, self._counts[place]
         self._counts[place] += 1
         bit = 1 << self._bits.setdefault(name, len(self._bits))
-        self._by_space[_memory_of(place.space)] |= bit
+        self._by_space[place.space] |= bit
         self._by_base[place.space, place.base] |= bit
         by_byte = self._by_byte[place.space, place.base]
         for offset in place.offsets:
@@ -46,9 +47,8 @@ class Stores:
 
     def reaching(self, space: str) -> int:
         found = 0
-        memory = _memory_of(space)
         for other, stores in self._by_space.items():
-            if memory == other or not memory or not other:
+            if space == other or not space or not other:
                 found |= stores
         return found
 
@@ -60,7 +60,3 @@ class Stores:
             for offset in place.offsets:
                 found |= by_byte.get(offset, 0)
         return found
-
-
-def _memory_of(space: str) -> str:
-    return space.partition("::")[0]

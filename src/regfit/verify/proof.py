@@ -11,7 +11,7 @@ from regfit.verify.induction import run_both
 from regfit.verify.obligations import check_effects, check_loads, check_skeleton
 from regfit.verify.program import Program
 from regfit.verify.slots import added_bytes, check_slots, promote_slots
-from regfit.verify.spelling import is_spill_pragma
+from regfit.verify.spelling import is_spill_pragma, spills_to_shared
 from regfit.verify.surroundings import Surroundings, check_header, check_rest
 from regfit.verify.terms import Terms
 from regfit.verify.unproved import Unproved
@@ -40,7 +40,7 @@ def _prove(original: Module, rewritten: Module, kernel: str) -> None:
     surroundings.check_same(Surroundings(original, old))
     check_directives(old, new, surroundings.sets_registers)
     added = 0 if _code(old) == _code(new) else _prove_body(old, new)
-    if added or (_spills_to_shared(new) and not _spills_to_shared(old)):
+    if added or (spills_to_shared(new) and not spills_to_shared(old)):
         surroundings.check_room(added)
 
 
@@ -70,7 +70,3 @@ def _kernel(module: Module, name: str, role: str) -> Function:
 
 def _code(function: Function) -> list[str]:
     return [statement.text for statement in function.body if not is_spill_pragma(statement)]
-
-
-def _spills_to_shared(function: Function) -> bool:
-    return any(map(is_spill_pragma, (*function.directives, *function.body)))

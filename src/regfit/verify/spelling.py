@@ -4,6 +4,7 @@ import re
 
 from regfit.ptx.syntax import Function, Statement
 
+_SPILLING = '"enable_smem_spilling"'
 _TOKEN = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:[^"\\\n]|\\.)*"|\.?[\w$%]+|\S)', re.DOTALL)
 
 
@@ -12,9 +13,11 @@ def tokens(text: str) -> str:
 
 
 def spelling(item: Statement | Function) -> str:
+    if isinstance(item, Statement) and item.name == ".pragma":
+        return tokens(".pragma " + ", ".join(word for word in item.operands if word != _SPILLING))
     if isinstance(item, Statement):
         return tokens(item.text)
-    statements = (s for s in (*item.directives, *item.body) if item.is_kernel or not is_spill_pragma(s))
+    statements = (s for s in (*item.directives, *item.body) if not is_spill_pragma(s))
     return " ".join([tokens(item.signature), *map(spelling, statements)])
 
 
@@ -23,4 +26,11 @@ def is_same(first: Statement | Function, second: Statement | Function) -> bool:
 
 
 def is_spill_pragma(statement: Statement) -> bool:
-    return statement.name == ".pragma" and statement.arguments == '"enable_smem_spilling"'
+    """Such a statement may come and go. So may its word in a list of pragmas, which `spelling` leaves out."""
+    return statement.name == ".pragma" and statement.arguments == _SPILLING
+
+
+def spills_to_shared(function: Function) -> bool:
+    return any(
+        s.name == ".pragma" and _SPILLING in s.operands for s in (*function.directives, *function.body)
+    )
