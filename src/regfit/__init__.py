@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from regfit.diagnose.finding import Finding
     from regfit.diagnose.residency import Residency, occupancy
     from regfit.diagnose.results import KernelReport, Report
+    from regfit.integrations.building import BudgetWarning, BuildResult, KernelBuild, build
     from regfit.search.budget import Budget
     from regfit.search.entry import fit
     from regfit.search.figures import Figures
@@ -22,10 +23,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Budget",
+    "BudgetWarning",
+    "BuildResult",
     "Figures",
     "Finding",
     "FitResult",
     "InputError",
+    "KernelBuild",
     "KernelExplanation",
     "KernelFit",
     "KernelReport",
@@ -33,6 +37,7 @@ __all__ = [
     "Report",
     "Residency",
     "ToolError",
+    "build",
     "explain",
     "fit",
     "occupancy",
@@ -41,14 +46,18 @@ __all__ = [
 
 _HOMES = {
     "Budget": "regfit.search.budget",
+    "BudgetWarning": "regfit.integrations.building",
+    "BuildResult": "regfit.integrations.building",
     "Figures": "regfit.search.figures",
     "Finding": "regfit.diagnose.finding",
     "FitResult": "regfit.search.results",
+    "KernelBuild": "regfit.integrations.building",
     "KernelExplanation": "regfit.diagnose.explaining.results",
     "KernelFit": "regfit.search.results",
     "KernelReport": "regfit.diagnose.results",
     "Report": "regfit.diagnose.results",
     "Residency": "regfit.diagnose.residency",
+    "build": "regfit.integrations.building",
     "explain": "regfit.diagnose.entry",
     "fit": "regfit.search.entry",
     "occupancy": "regfit.diagnose.residency",
@@ -58,6 +67,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "triton":
+            return import_module("regfit.triton")
         if name not in _HOMES:
             raise AttributeError(f"module 'regfit' has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from regfit.cli import explain, fit, occupancy, report
+from regfit.cli import explain, fit, nvcc, occupancy, report
 from regfit.errors import RegfitError, printable
 
 BAD_INPUT = 2
@@ -24,6 +24,11 @@ app.command()(report.report)
 app.command()(explain.explain)
 app.command()(fit.fit)
 app.command()(occupancy.occupancy)
+
+
+@app.command("nvcc", help=nvcc.SUMMARY)
+def _list_nvcc() -> None:
+    """Only for the list of commands: its arguments are nvcc's, which `run` hands over unparsed."""
 
 
 def _print_version(is_wanted: bool) -> None:
@@ -47,6 +52,8 @@ def _top_level(
 
 def run(arguments: Sequence[str]) -> int:
     """What follows `--` is not parsed, and reaches the command through `options.passed_on`."""
+    if list(arguments[:1]) == ["nvcc"]:
+        return nvcc.run(arguments[1:])
     split = arguments.index("--") if "--" in arguments else len(arguments)
     own, passed_on = list(arguments[:split]), tuple(arguments[split + 1 :])
     try:

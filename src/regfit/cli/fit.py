@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from regfit.cli import options
+from regfit.errors import InputError
 
 
 def fit(
@@ -22,6 +23,12 @@ def fit(
     exact: Annotated[
         bool, typer.Option("--exact", help="Pin rounding, so that ptxas fuses no mul and add.")
     ] = False,
+    save: Annotated[
+        bool, typer.Option("--save", help="Add the result to regfit.toml, for `regfit nvcc` to apply.")
+    ] = False,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="--save to this file, not the nearest regfit.toml.")
+    ] = None,
     kernel: options.Kernel = None,
     arch: options.Arch = None,
     dynamic_smem: options.DynamicSmem = None,
@@ -38,6 +45,7 @@ def fit(
     Flags after -- go to nvcc for CUDA source, and to ptxas for PTX.
     """
     import regfit
+    from regfit.integrations.keeping import save_fit
     from regfit.render.document import print_document
     from regfit.render.fit import fit_document, print_fit
     from regfit.render.progress import progress_bar
@@ -47,6 +55,7 @@ def fit(
     if link_flags:
         typer.echo("regfit: fit links nothing, so --link-flags has no effect", err=True)
     check_output(output, source)
+    destination = _destination(source, config, grow_dynamic) if save or config else None
     with progress_bar() as progress:
         result = regfit.fit(
             source,
@@ -65,8 +74,25 @@ def fit(
             progress=progress,
         )
     result.write(output)
+    budget = regfit.Budget(registers, threads, blocks, dynamic_smem, not no_shared, allow_spills, exact)
+    saved = save_fit(result, budget, destination) if destination else None
     if json:
-        print_document(fit_document(result, output))
+        print_document(fit_document(result, output) | ({"saved": saved.fields} if saved else {}))
     else:
         print_fit(terminal(), result, output)
+        if saved:
+            typer.echo(saved)
     return 0 if result.goal_met else 1
+
+
+def _destination(source: Path, config: Path | None, grows_dynamic: bool) -> Path:
+    from regfit.config.location import config_to_save
+    from regfit.config.saving import check_saveable
+
+    if grows_dynamic:
+        raise InputError(
+            "--save cannot keep a result of --grow-dynamic, since a build cannot change the launch"
+        )
+    path = config_to_save(source, config)
+    check_saveable(path)
+    return path

@@ -15,6 +15,7 @@ from regfit.errors import InputError
 from regfit.ptx.reader import parse_module
 from regfit.ptx.syntax import Module
 from regfit.rewrite.bounds import Bounds
+from regfit.rewrite.demote import SLOT_ALIGNMENT
 from regfit.rewrite.exact import Exact
 from regfit.search.assembler import Assembler
 from regfit.search.budget import Budget
@@ -85,12 +86,20 @@ def replay(module: Module, assembler: Assembler, orders: Mapping[str, Order]) ->
         reference = order.subject.variants.graft(pinning, reference)
         fitted = order.subject.variants.graft(order.recipe, fitted)
     ptx = fitted.text
+    reserved = {name: order.recipe.reserved for name, order in orders.items() if order.recipe.reserved}
     try:
-        verify_module(reference, parse_module(ptx, module.source), list(orders))
+        verify_module(
+            reference,
+            parse_module(ptx, module.source),
+            orders.keys(),
+            **({"reserved": reserved} if reserved else {}),
+        )
         assembly = assembler(ptx, flags)
     except (Unproved, AssemblyError) as error:
         return Replay(_blamed(orders, error))
-    figures = {name: figures_of(assembly, order.subject, order.goal) for name, order in orders.items()}
+    figures = {
+        name: figures_of(assembly, o.subject, o.goal, o.recipe.dynamic_bytes) for name, o in orders.items()
+    }
     faults = {n: miss for n, order in orders.items() if (miss := next(_misses(order, figures[n]), None))}
     return Replay(faults or _side_effects(module, assembler, orders, assembly), ptx, flags, figures)
 
@@ -102,6 +111,12 @@ def _fault_alone(order: Order) -> str | None:
     for step in recipe.passes:
         if isinstance(step, Bounds) and step.threads and step.threads != goal.threads:
             return f"it is for blocks of {step.threads} threads, which the rule does not give"
+    if recipe.reserved and not goal.budget.grow_dynamic:
+        return "it needs more dynamic shared memory, and the launch is not regfit's to change"
+    if recipe.reserved and recipe.reserved.start != goal.dynamic_shared_bytes:
+        return f"it is for a kernel with {recipe.reserved.start:,} bytes of dynamic shared memory"
+    if recipe.reserved and len(recipe.reserved) > goal.dynamic_room:
+        return _too_much_shared(len(recipe.reserved), goal.dynamic_room)
     try:
         order.subject.variants.module(recipe)
     except (InputError, ArithmeticError, ValueError) as error:
@@ -133,12 +148,17 @@ def _misses(order: Order, figures: Figures) -> Iterator[str]:
         yield "it changes the register count of a kernel that uses setmaxnreg"
     added = figures.shared_bytes - subject.own_shared_bytes
     keeps_own_pragma = subject.has_spill_pragma and goal.budget.use_shared and goal.threads is None
-    if added > goal.room and not keeps_own_pragma:
-        yield f"it adds {added:,} bytes of shared memory, where there is room for {goal.room:,}"
+    room = SLOT_ALIGNMENT if order.recipe.reserved else goal.room
+    if added > room and not keeps_own_pragma:
+        yield _too_much_shared(added, room)
     if not keeps_blocks(figures, goal):
         yield f"it leaves {counted(figures.blocks_per_sm or 0, 'block')} resident, not {goal.blocks}"
     if figures.spill_bytes and not goal.budget.allow_spills:
         yield f"it spills {figures.spill_bytes:,} bytes"
+
+
+def _too_much_shared(added: int, room: int) -> str:
+    return f"it adds {added:,} bytes of shared memory, where there is room for {room:,}"
 
 
 def _original_registers(subject: Subject) -> int | None:
@@ -162,4 +182,6 @@ def _side_effects(
     changed = demangle(name for name in others if before.get(name) != after.get(name))
     if not changed:
         return {}
-    return dict.fromkeys(suspects, f"it would change the code of {listed([*map(short_name, changed.values())])}")
+    return dict.fromkeys(
+        suspects, f"it would change the code of {listed([*map(short_name, changed.values())])}"
+    )

@@ -1,0 +1,80 @@
+"""`regfit nvcc`. It runs for every file of a build, so it does without Typer, which is slow to import."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from regfit.errors import InputError, RegfitError, printable
+
+SUMMARY = "Run nvcc, and apply the rules in regfit.toml."
+HELP = f"""\
+Usage: regfit nvcc [--config FILE] [--strict] [NVCC] ARGS...
+
+  {SUMMARY}
+
+  ARGS go to nvcc as they are, and its exit status is returned. NVCC is the
+  nvcc to run, as CMake passes it to a launcher; the default is the one on PATH.
+
+Options, which must come first:
+  --config FILE  The rules. Default: $REGFIT_CONFIG, or the nearest regfit.toml
+                 above the source file, or above the working folder.
+  --strict       Fail if a rule cannot be applied (also REGFIT_STRICT=1).
+
+With REGFIT_VERBOSE=1, each kernel that was fitted is listed."""
+
+_NVCC = re.compile(r"nvcc([-_.]?[\d.]+|\.exe)?")
+_OTHER_PROGRAMS = re.compile(r"(s?ccache|clang(\+\+)?|nvc\+\+)([-.].*)?")
+
+
+def run(arguments: Sequence[str]) -> int:
+    if list(arguments) in ([], ["-h"], ["--help"]):
+        print(HELP)
+        return 0
+    from regfit.integrations.launcher.entry import launch
+
+    try:
+        config, strict, rest = _own_options(list(arguments))
+        status = launch(*_compiler(rest), config, strict)
+    except RegfitError as error:
+        print(f"regfit: error: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        status = -signal.SIGINT
+    return status if status >= 0 else 128 - status
+
+
+def _own_options(words: list[str]) -> tuple[Path | None, bool, list[str]]:
+    config, strict = None, False
+    while words and words[0].partition("=")[0] in ("--config", "--strict", "--"):
+        name, equals, value = words.pop(0).partition("=")
+        if name == "--config":
+            value = value if equals or not words else words.pop(0)
+            if not value:
+                raise InputError("--config needs a file")
+            config = Path(value)
+        elif equals:
+            raise InputError(f"{name} takes no value")
+        strict = strict or name == "--strict"
+    return config, strict, words
+
+
+def _compiler(words: list[str]) -> tuple[str, list[str]]:
+    """The nvcc to run, and its arguments."""
+    first = words[0] if words and not words[0].startswith("-") else ""
+    name = Path(first).name
+    if _OTHER_PROGRAMS.fullmatch(name) and shutil.which(first):
+        raise InputError(f"the launcher must run nvcc itself, and cannot work through {name}")
+    # A wrapper may have any name. No input of nvcc's is a program without a suffix.
+    if _NVCC.fullmatch(name) or (
+        os.sep in first and Path(first).suffix in ("", ".sh") and shutil.which(first)
+    ):
+        return first, words[1:]
+    if on_path := shutil.which("nvcc"):
+        return on_path, words
+    from regfit.toolchain import find_tool
+
+    return str(find_tool("nvcc").path), words

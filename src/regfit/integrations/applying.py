@@ -1,0 +1,167 @@
+"""Carry out a module's rules: repeat the recipes that still hold, search for the rest, say what failed."""
+
+from dataclasses import replace
+
+from regfit.config import Rule
+from regfit.config.fingerprint import fingerprint
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.wording import counted, listed, sentences, short_name
+from regfit.errors import InputError
+from regfit.hardware import architecture
+from regfit.integrations.job import Job
+from regfit.integrations.outcome import Applied, Notice, Outcome, Severity
+from regfit.integrations.wording import in_keys
+from regfit.ptx.reader import parse_module
+from regfit.ptx.syntax import Module
+from regfit.search.assembler import Assembler
+from regfit.search.fitting import fit_module
+from regfit.search.goal import Goal, goal_for, has_own_budget
+from regfit.search.preparation import prepare
+from regfit.search.recipe import Recipe
+from regfit.search.replay import Order, Replay, budget_of, implied_budget, replay
+from regfit.search.subject import Subject
+from regfit.toolchain import demangle
+
+# With -warn-spills, these would make ptxas reject the very kernel that a rule is to cure.
+_FATAL_WARNINGS = ("-Werror", "--warning-as-error")
+
+
+def apply_rules(job: Job) -> Outcome:
+    """Raises InputError if the module as a whole is beyond use."""
+    flags = tuple(flag for flag in job.flags if flag not in _FATAL_WARNINGS)
+    assembler = Assembler(job.ptxas, architecture(job.arch), flags, "the PTX")
+    module, prepared, _ = prepare(parse_module(job.ptx, assembler.source), assembler)
+    if prepared != assembler:
+        raise InputError("it uses symbols that another file defines, but is not built as relocatable code")
+    return _Application(job, module, assembler).run()
+
+
+class _Application:
+    def __init__(self, job: Job, module: Module, assembler: Assembler) -> None:
+        self.job = job
+        self.module = module
+        self.assembler = assembler
+        self.notices: list[Notice] = []
+        self.goals: dict[str, tuple[Subject, Goal]] = {}
+        """The kernels whose rule has not failed."""
+        self.saved: dict[str, Recipe] = {}
+        self.found: dict[str, Recipe] = {}
+
+    def run(self) -> Outcome:
+        for kernel in self.module.kernels:
+            if kernel.name in self.job.rules:
+                try:
+                    self._admit(kernel.name)
+                except InputError as error:
+                    self._give_up(kernel.name, error.problem.replace(kernel.name, "It", 1))
+        while self.goals:
+            if self.goals.keys() - self.saved.keys() - self.found.keys():
+                self._search()
+                continue
+            orders = {name: Order(*self.goals[name], r) for name, r in (self.saved | self.found).items()}
+            result = replay(self.module, self.assembler, orders)
+            if not result.faults:
+                return self._success(orders, result)
+            self._retreat(result)
+        return Outcome(notices=tuple(self.notices))
+
+    def _admit(self, name: str) -> None:
+        if self.assembler.is_debug or "debug" in self.module.targets:
+            self._say(name, "warning", "is left as it was built, since this is a debug build (-G).")
+            return
+        subject = Subject(self.module, name, self.assembler)
+        if unresolved := subject.needs.unresolved:
+            callees = listed([*map(short_name, demangle(unresolved).values())])
+            raise InputError(f"It calls {callees}, which another file defines, so a cap could break the link")
+        rule, staleness = self._rule(name)
+        budget = replace(budget_of(rule), grow_dynamic=self.job.owns_launch)
+        recipe = self._recipe(name, rule, staleness)
+        if budget.follows_directives and recipe and not rule.found_for:
+            budget = implied_budget(recipe, budget)
+        elif budget.follows_directives and not has_own_budget(subject.function, self.assembler.arch):
+            raise InputError("It has no budget: give registers, or threads and blocks")
+        self.goals[name] = subject, goal_for(subject, budget)
+        if recipe:
+            self.saved[name] = recipe
+
+    def _rule(self, name: str) -> tuple[Rule, str | None]:
+        """The kernel's rule, and why its recipe is stale, if it is."""
+        rules = self.job.rules[name]
+        if not rules[0].found_for:
+            return rules[0], None
+        digest, version = fingerprint(self.module, name), self.job.ptxas.version_text
+        same_ptx = {
+            r.found_for.ptxas: r for r in reversed(rules) if r.found_for and r.found_for.ptx == digest
+        }
+        if version in same_ptx:
+            return same_ptx[version], None
+        if not same_ptx:
+            return rules[0], "the kernel's PTX has changed"
+        old_version, rule = same_ptx.popitem()
+        return rule, f"ptxas has changed from {old_version} to {version}"
+
+    def _recipe(self, name: str, rule: Rule, staleness: str | None) -> Recipe | None:
+        if staleness:
+            self._say(name, "warning", f"is fitted again, as its saved recipe is stale: {staleness}.")
+        if staleness or rule.recipe is None:
+            return None
+        try:
+            return Recipe.parse(rule.recipe)
+        except InputError as error:
+            if budget_of(rule).follows_directives:
+                raise InputError(f"Its recipe cannot be read: {error.problem}") from None
+            self._say(name, "warning", f"is fitted again, as its recipe cannot be read: {error.problem}.")
+            return None
+
+    def _search(self) -> None:
+        budgets = {name: goal.budget for name, (_, goal) in self.goals.items() if name not in self.saved}
+        result = fit_module(self.module, self.assembler, budgets, advise=False)
+        self.found = {
+            kernel.name: Recipe.parse(kernel.recipe) for kernel in result.kernels if kernel.goal_met
+        }
+        for kernel in result.kernels:
+            if not kernel.goal_met:
+                notes = self.goals[kernel.name][1].notes
+                self._give_up(
+                    kernel.name, _missed(kernel.cap, [f for f in kernel.findings if f not in notes])
+                )
+        if not result.goal_met and result.ptxas_flags != self.assembler.flags:
+            self.found.clear()  # the flag would now reach a kernel that has to stay as it was
+
+    def _retreat(self, result: Replay) -> None:
+        """A saved recipe gives way to a search, and what a search found gives way to the original."""
+        if stale := [name for name in result.faults if name in self.saved]:
+            for name in stale:
+                del self.saved[name]
+                self._say(name, "warning", f"is fitted again, as its recipe fails: {result.faults[name]}.")
+            return
+        for name, fault in result.faults.items():
+            del self.found[name]
+            self._give_up(name, f"The recipe that was found fails beside the module's others: {fault}")
+
+    def _success(self, orders: dict[str, Order], result: Replay) -> Outcome:
+        applied = {}
+        for name, order in orders.items():
+            figures, goal = result.figures[name], order.goal
+            dynamic = order.recipe.dynamic_bytes or goal.dynamic_shared_bytes
+            applied[name] = Applied(str(order.recipe), figures.registers, figures.blocks_per_sm, dynamic)
+            for note in goal.notes:
+                self._say(name, "warning", f"is fitted. {note.message}")
+            used = (
+                f"{counted(figures.registers, 'register')} and {counted(figures.spill_bytes, 'spill byte')}"
+            )
+            self._say(name, "note", f"has {used}, by the recipe {order.recipe}")
+        return Outcome(result.ptx, result.flags, applied, tuple(self.notices))
+
+    def _give_up(self, name: str, reason: str) -> None:
+        self.goals.pop(name, None)
+        self._say(name, "failure", f"is left as it was built. {in_keys(reason).rstrip('.')}.")
+
+    def _say(self, name: str, severity: Severity, predicate: str) -> None:
+        kernel = short_name(demangle([name])[name])
+        self.notices.append(Notice(name, severity, f"{kernel} ({self.job.arch}) {predicate}"))
+
+
+def _missed(cap: int, findings: list[Finding]) -> str:
+    reasons = (sentences(finding.message, finding.fix) for finding in findings)
+    return sentences(f"It does not fit its budget of {counted(cap, 'register')}.", *reasons)

@@ -1,0 +1,166 @@
+"""`regfit.build`: from PTX or CUDA source in a running program to a cubin that it can load."""
+
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from regfit.config import Config, Rule, find_config, read_config
+from regfit.diagnose.wording import listed
+from regfit.errors import InputError, RegfitError
+from regfit.files import write_atomically
+from regfit.integrations.job import Job, kernel_names, matching_rules
+from regfit.integrations.outcome import Applied, Notice
+from regfit.integrations.wording import in_keys
+from regfit.ptx.reader import encode, parse_module, read_module
+from regfit.search.entry import architecture_of
+from regfit.search.replay import budget_of
+from regfit.toolchain import Usage, assemble, compile_to_ptx, demangle, find_tool
+from regfit.toolchain.nvcc_flags import sort_flags
+from regfit.toolchain.scratch import scratch_folder
+
+_PTX_HEADER = re.compile(r"\ufeff?(?:\s++|//[^\n]*+|/\*.*?\*/)*+\.version\b", re.DOTALL)
+_FILE_NAME = re.compile(r"[^\n;{}]*\.(cu|ptx)", re.IGNORECASE)
+
+
+class BudgetWarning(UserWarning):
+    """A kernel was left as it was built, or its saved recipe was stale."""
+
+
+@dataclass(frozen=True)
+class KernelBuild:
+    """One kernel of a cubin, as ptxas counts it."""
+
+    name: str
+    demangled: str
+    registers: int
+    spill_store_bytes: int
+    spill_load_bytes: int
+    stack_bytes: int
+    shared_bytes: int
+    recipe: str | None = None
+    """None if the kernel had no budget, or missed it. The figures below are then None too."""
+    blocks_per_sm: int | None = None
+    dynamic_shared_bytes: int | None = None
+    """The size to launch with, where it is known."""
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    cubin: bytes = field(repr=False)
+    ptx: str = field(repr=False)
+    arch: str
+    kernels: tuple[KernelBuild, ...]
+
+    def write(self, path: Path | str) -> None:
+        """Write the cubin: all of it, or nothing."""
+        write_atomically(path, self.cubin)
+
+
+def build(
+    code: str | bytes | os.PathLike[str],
+    *,
+    arch: str | None = None,
+    registers: int | None = None,
+    threads: int | None = None,
+    blocks: int | None = None,
+    kernel: str | None = None,
+    dynamic_smem: int | None = None,
+    grow_dynamic: bool = False,
+    use_shared: bool = True,
+    allow_spills: bool = False,
+    exact: bool = False,
+    config: Path | str | None = None,
+    strict: bool = False,
+    ptxas: Path | str | None = None,
+    flags: Sequence[str] = (),
+) -> BuildResult:
+    """Make a cubin of PTX or CUDA source, given as text or as a Path. The search is cached on disk.
+
+    The budget is as for `regfit.fit`; without one, the rules of `regfit.toml` (or of `config`) apply.
+    A kernel that misses its budget stays as it was, with a BudgetWarning, or with a RegfitError if `strict`.
+    """
+    rule = Rule(kernel or "*", (), registers, threads, blocks, dynamic_smem, use_shared, allow_spills, exact)
+    path = Path(code) if isinstance(code, os.PathLike) else None
+    settings = rules_to_apply(rule, path, config)
+    ptx, arch, flags = _as_ptx(code, arch, flags)
+    tool = find_tool("ptxas", Path(ptxas) if ptxas else None)
+    rules = matching_rules(settings, ptx, arch)
+    if not rules and settings.path is None:
+        names = [*kernel_names(ptx).values()]
+        raise InputError(f"no kernel matches {rule.match!r}; there is {listed(names or ['none'], 8)}")
+    outcome = Job(ptx, arch, tool, tuple(flags), rules, grow_dynamic).outcome()
+    ptx = outcome.ptx or ptx
+    assembly = assemble(tool, ptx, arch, (*flags, *outcome.flags), str(path or "the PTX"))
+    announce(outcome.notices, strict or settings.strict)
+    kernels = (describe(name, usage, outcome.applied.get(name)) for name, usage in assembly.kernels.items())
+    return BuildResult(assembly.cubin, ptx, arch, tuple(kernels))
+
+
+def rules_to_apply(rule: Rule, source: Path | None, named: Path | str | None) -> Config:
+    """The rule that a call's arguments make, or the file's rules if the call gives no budget."""
+    if rule == Rule("*"):
+        if path := find_config(source, named):
+            return read_config(path)
+        raise InputError("give a budget (registers, or threads and blocks), or write a regfit.toml")
+    if named:
+        raise InputError("give either a budget or config, not both")
+    try:
+        budget_of(rule)
+    except InputError as error:
+        raise InputError(in_keys(error.problem)) from None
+    return Config(rules=(rule,))
+
+
+def announce(notices: Sequence[Notice], strict: bool) -> None:
+    failures = [str(notice) for notice in notices if notice.severity == "failure"]
+    if strict and failures:
+        raise RegfitError(" ".join(failures))
+    for notice in notices:
+        if notice.severity != "note":
+            warnings.warn(str(notice), BudgetWarning, stacklevel=3)
+
+
+def describe(name: str, usage: Usage, applied: Applied | None) -> KernelBuild:
+    return KernelBuild(
+        name=name,
+        demangled=demangle([name])[name],
+        registers=usage.registers,
+        spill_store_bytes=usage.spill_store_bytes,
+        spill_load_bytes=usage.spill_load_bytes,
+        stack_bytes=usage.stack_bytes,
+        shared_bytes=usage.shared_bytes,
+        recipe=applied.recipe if applied else None,
+        blocks_per_sm=applied.blocks_per_sm if applied else None,
+        dynamic_shared_bytes=applied.dynamic_shared_bytes if applied else None,
+    )
+
+
+def _as_ptx(
+    code: str | bytes | os.PathLike[str], arch: str | None, flags: Sequence[str]
+) -> tuple[str, str, Sequence[str]]:
+    """The PTX, its architecture, and ptxas's flags."""
+    if isinstance(code, os.PathLike):
+        if Path(code).suffix.lower() != ".ptx":
+            return _compiled(Path(code), arch, flags)
+        module = read_module(Path(code))
+    else:
+        text = code if isinstance(code, str) else code.decode("utf-8", "surrogateescape")
+        if _FILE_NAME.fullmatch(text):
+            raise InputError(f"a string is taken as code; for the file, pass Path({text!r})")
+        if not _PTX_HEADER.match(text):
+            with scratch_folder() as folder:
+                (folder / "source.cu").write_bytes(encode(text))
+                return _compiled(folder / "source.cu", arch, flags)
+        module = parse_module(text, "the PTX")
+    return module.text, architecture_of(module, arch).name, flags
+
+
+def _compiled(source: Path, arch: str | None, flags: Sequence[str]) -> tuple[str, str, Sequence[str]]:
+    # nvcc's default would give a cubin that most GPUs cannot load.
+    if arch is None and not sort_flags(flags).targets:
+        raise InputError('CUDA source needs the architecture of the GPU, such as arch="sm_90"')
+    compilation = compile_to_ptx(find_tool("nvcc"), source, arch, flags)
+    return compilation.ptx, compilation.arch, compilation.ptxas_flags

@@ -1,0 +1,7 @@
+"""`regfit nvcc`: the user's own nvcc, with regfit between it and ptxas.
+
+nvcc has no option to replace ptxas, and its profile puts its own folder first on PATH. So the launcher learns
+the profile's settings from `--dryrun` (`plan`), and runs nvcc with `-noprof`, those settings, and a stand-in
+for ptxas ahead on PATH (`relay`). The stand-in asks the launcher what to assemble (`assembling`), and then
+becomes the real ptxas. All else, from response files to diagnostics, is left to nvcc.
+"""

@@ -1,0 +1,93 @@
+"""Run one nvcc command under the rules of `regfit.toml`."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from regfit.config import Config, find_config, read_config
+from regfit.errors import ToolError
+from regfit.integrations.launcher.dependencies import add_dependencies
+from regfit.integrations.launcher.messages import Policy, switch
+from regfit.integrations.launcher.plan import Plan, plan_of
+
+_DRY_RUN = ("-dryrun", "--dryrun")
+_NO_PROFILE = ("-noprof", "--dont-use-profile")
+_LINK_TIME = "link-time optimisation (LTO) is beyond the reach of rules; leave out -dlto and code=lto_NN"
+_ONLY_PTX = "no rule reaches this build, which holds only PTX; add machine code, as with -arch=sm_90"
+
+
+def launch(nvcc: str, arguments: Sequence[str], named: Path | None = None, strict: bool = False) -> int:
+    """Returns nvcc's status, which is negative for a signal. `named` is a configuration file."""
+    try:
+        plan = None if any(word in _DRY_RUN for word in arguments) else plan_of(nvcc, arguments)
+    except OSError as error:
+        raise ToolError(f"{nvcc} cannot be run: {error.strerror}") from None
+    if plan is None:
+        return _plain(nvcc, arguments)
+    policies = _policies(plan, named, strict)
+    with_rules = [policy for policy in policies.values() if policy.config.rules]
+    obstacle = _LINK_TIME if plan.optimises_at_link else _ONLY_PTX if plan.embeds_only_ptx else None
+    if with_rules and obstacle and _fails(with_rules[0], obstacle):
+        return 1
+    if with_rules and plan.runs("ptxas"):
+        status = _intercepted(nvcc, arguments, plan, policies, with_rules[0])
+    else:
+        status = _plain(nvcc, arguments)
+    files = list(dict.fromkeys(policy.config.path for policy in policies.values() if policy.config.path))
+    for dependency_file in plan.dependency_files if files and not status else ():
+        add_dependencies(dependency_file, files)
+    return status
+
+
+def _policies(plan: Plan, named: Path | None, strict: bool) -> dict[Path, Policy]:
+    """By source file. A link has no source, and so goes by the working folder."""
+    sources = plan.sources or ([Path("link")] if plan.optimises_at_link else [])
+    paths = {source: find_config(source, named) for source in sources}
+    configs = {path: read_config(path) if path else Config() for path in set(paths.values())}
+    override = strict or switch("REGFIT_STRICT")
+    return {
+        source: Policy(configs[path], configs[path].strict if override is None else override)
+        for source, path in paths.items()
+    }
+
+
+def _fails(policy: Policy, problem: str) -> bool:
+    sys.stderr.write(policy.line("failure", problem))
+    return policy.stops_at("failure")
+
+
+def _plain(nvcc: str, arguments: Sequence[str]) -> int:
+    with subprocess.Popen([nvcc, *arguments], close_fds=False) as process:
+        try:
+            return process.wait()
+        except BaseException:
+            process.terminate()
+            raise
+
+
+def _intercepted(
+    nvcc: str, arguments: Sequence[str], plan: Plan, policies: Mapping[Path, Policy], leading: Policy
+) -> int:
+    from regfit.integrations.launcher.assembling import Interceptor
+    from regfit.toolchain.scratch import scratch_folder
+
+    ptxas = shutil.which("ptxas", path=plan.settings.get("PATH"))
+    if ptxas is None or os.name != "posix":
+        problem = "no rule is applied, since the launcher needs Linux, and ptxas on nvcc's PATH"
+        return 1 if _fails(leading, problem) else _plain(nvcc, arguments)
+
+    from regfit.integrations.launcher.relay import install_stand_in, run_nvcc
+
+    no_profile = () if any(word in _NO_PROFILE for word in arguments) else _NO_PROFILE[:1]
+    with scratch_folder() as folder:
+        interceptor = Interceptor(ptxas, policies, folder)
+        environment = install_stand_in(folder, plan.settings)
+        status = run_nvcc([nvcc, *no_profile, *arguments], environment, folder, interceptor.answer)
+    if not status and not interceptor.calls:
+        return int(
+            _fails(leading, f"no rule was applied, since {nvcc} went past regfit; does it reset PATH?")
+        )
+    return status
