@@ -1,7 +1,7 @@
 import pytest
 from verify.pairs import edited, module
 
-from regfit.verify import Unproved, verify
+from regfit.verify import Unproved, verify, verify_module
 
 ORIGINAL = """
     not.b32 %r1, %r0; cvt.u16.u32 %h1, %r0;
@@ -123,3 +123,43 @@ def test_slots_do_not_hide_a_variable_of_the_module():
     use = "st.shared.u32 [slots], 1;"
     with pytest.raises(Unproved, match="stores to an address"):
         verify(module(ORIGINAL + use, "", outside), module(DEMOTED + use, ".maxntid 64", outside), "k")
+
+
+BEHIND = DEMOTED.replace(".shared .align 16 .b8 slots[1024];", "")
+for offset in (512, 256, 0):
+    BEHIND = BEHIND.replace(f"+{offset}]", f"+{offset + 2048}]")
+EXTERN_SLOTS = ".extern .shared .align 16 .b8 slots[];"
+
+
+def prove_behind(reserved, start="st.shared.u32 [dynamic], 1;", added=EXTERN_SLOTS):
+    original = module(start + ORIGINAL, "", DYNAMIC)
+    rewritten = module(start + BEHIND, ".maxntid 64", DYNAMIC + added)
+    verify_module(original, rewritten, ["k"], reserved={"k": reserved} if reserved else None)
+
+
+def test_slots_may_lie_behind_the_dynamic_region():
+    prove_behind(range(2040, 3072))
+
+
+@pytest.mark.parametrize(
+    ("reserved", "changes", "reason"),
+    [
+        (None, {}, "none is reserved"),
+        (range(2049, 4096), {}, "leaves the slots"),
+        (range(2048, 3071), {}, "leaves the slots"),
+        (range(2048, 3072), {"start": "mov.u32 %r0, %dynamic_smem_size;"}, "%dynamic_smem_size"),
+        (range(2048, 3072), {"added": ".shared .align 16 .b8 slots[4096];"}, "no array of slots"),
+        (range(2048, 3072), {"added": EXTERN_SLOTS + ".extern .shared .b8 more[];"}, "outside the rewritten"),
+    ],
+)
+def test_they_must_keep_to_what_is_reserved(reserved, changes, reason):
+    with pytest.raises(Unproved, match=reason):
+        prove_behind(reserved, **changes)
+
+
+def test_a_more_strictly_aligned_region_must_be_declared_before_the_slots():
+    strict, start = DYNAMIC.replace("16", "1024"), "st.shared.u32 [dynamic], 1;"
+    original = module(start + ORIGINAL, "", strict)
+    verify(original, module(start + BEHIND, ".maxntid 64", strict + EXTERN_SLOTS), "k", range(2048, 3072))
+    with pytest.raises(Unproved, match="may begin higher"):
+        verify(original, module(start + BEHIND, ".maxntid 64", EXTERN_SLOTS + strict), "k", range(2048, 3072))

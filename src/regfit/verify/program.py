@@ -11,7 +11,7 @@ from regfit.ptx.syntax import Function, Kind, Statement
 from regfit.verify.instructions import Decoder, Instruction
 from regfit.verify.labels import Labels, ends_block
 from regfit.verify.names import Names
-from regfit.verify.spelling import is_spill_pragma, spelling
+from regfit.verify.spelling import is_spill_pragma, spelling, tokens
 from regfit.verify.unproved import Unproved, quote
 
 SLOTS = "slots"
@@ -24,8 +24,10 @@ class Block:
 
 
 class Program:
-    def __init__(self, function: Function, original: "Program | None" = None) -> None:
-        """Given the original, a shared array that it lacks is taken for the slots."""
+    def __init__(
+        self, function: Function, original: "Program | None" = None, slots: Statement | None = None
+    ) -> None:
+        """Unless the module declares `slots`, a shared array that the original lacks is taken for them."""
         self.function = function
         self.names = Names()
         self.decoder = Decoder(self.names)
@@ -35,11 +37,19 @@ class Program:
         self.pragma_blocks: list[int] = []
         self.variables: dict[str, Variable] = {}
         """By identity, without the registers."""
-        self.slots: Statement | None = None
+        self.slots = slots
         self._taken = None if original is None else {v.name for v in original.variables.values()}
         self._labels = Labels(function.body)
         self._next_load_pragma = ""
+        self._declare_outer_slots()
         self._read_body()
+
+    def _declare_outer_slots(self) -> None:
+        self.names.open()
+        for variable in declared_by(self.slots) if self.slots else ():
+            if variable.name in tokens(self.function.signature).split():
+                raise Unproved(f"a parameter hides {variable.name}")
+            self.names.declare(variable, SLOTS)
 
     def _read_body(self) -> None:
         starts: dict[int, int] = {}

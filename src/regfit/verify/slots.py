@@ -9,6 +9,7 @@ from regfit.verify.effects import Effect
 from regfit.verify.execution import Run
 from regfit.verify.instructions import Access, Instruction, Leaf, split_address
 from regfit.verify.program import SLOTS, Program
+from regfit.verify.spelling import alignment_of
 from regfit.verify.terms import Terms
 from regfit.verify.unproved import Unproved, quote
 
@@ -16,17 +17,22 @@ _ARRAY = Leaf(32, f"<{SLOTS}:0>")
 _ACCESS = re.compile(
     r"ld\.volatile\.shared\.b(16|32|64) #\1,\[#32[^,]*|st\.volatile\.shared\.b(16|32|64) \[#32[^,]*,#\2"
 )
-_ALIGNMENT = re.compile(r"\.align\s+([1-9]\d*)\b")
 
 
-def added_bytes(program: Program) -> int:
+def slot_space(program: Program, reserved: range | None) -> range:
+    """The offsets from the array that belong to the slots alone."""
     if program.slots is None:
-        return 0
+        return range(0)
     (array,) = declared_by(program.slots)
+    is_bytes = (array.type, array.vector, array.count) == ("b8", 1, None)
+    if is_bytes and program.slots.name == ".extern" and array.dimensions == "[]":
+        if reserved is None:
+            raise Unproved(f"{array.name} lies in dynamic shared memory, of which none is reserved for slots")
+        return reserved
     length = re.fullmatch(r"\[([1-9]\d*)\]", array.dimensions)
-    if not length or (array.type, array.vector, array.count, array.is_extern) != ("b8", 1, None, False):
+    if not is_bytes or not length or array.is_extern or program.slots not in program.function.body:
         raise Unproved(f"{quote(program.slots)} is not in the original, and is no array of slots")
-    return int(length[1])
+    return range(int(length[1]))
 
 
 def promote_slots(program: Program) -> None:
@@ -70,16 +76,14 @@ def _pointers(instructions: list[Instruction]) -> set[int | Leaf]:
     return found
 
 
-def check_slots(program: Program, runs: list[Run], terms: Terms) -> None:
+def check_slots(program: Program, runs: list[Run], terms: Terms, space: range) -> None:
     """Every access goes to `array + offset + stride × thread`, and no two such rows share a byte."""
     if program.slots is None:
         return
     threads = program.function.most_threads
     if threads is None:
         raise Unproved("shared slots need .maxntid or .reqntid, so that a larger block fails to launch")
-    length = added_bytes(program)
-    aligned = _ALIGNMENT.search(f"{program.slots.name} {program.slots.arguments}")
-    alignment = int(aligned[1]) if aligned else 1
+    alignment = alignment_of(program.slots)
     strides = _strides(program, terms)
     rows: dict[tuple[int, int], Instruction] = {}
     for step in (step for run in runs for step in run.steps if step.instruction.effect is Effect.SLOT):
@@ -90,7 +94,7 @@ def check_slots(program: Program, runs: list[Run], terms: Terms) -> None:
             raise Unproved(f"the address in {quote(instruction.statement)} is not private to the thread")
         if offset % size or alignment % size:
             raise Unproved(f"{quote(instruction.statement)} is misaligned")
-        if offset < 0 or offset + stride * threads > length:
+        if offset < space.start or offset + stride * threads > space.stop:
             raise Unproved(f"{quote(instruction.statement)} leaves the slots in a block of {threads} threads")
         rows[offset, stride] = instruction
     for (offset, stride), following in pairwise(sorted(rows)):

@@ -2,7 +2,7 @@
 
 import re
 
-from regfit.ptx.syntax import Function, Statement
+from regfit.ptx.syntax import Function, Statement, parse_integer
 
 _SPILLING = '"enable_smem_spilling"'
 _TOKEN = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:[^"\\\n]|\\.)*"|\.?[\w$%]+|\S)', re.DOTALL)
@@ -23,6 +23,12 @@ def spelling(item: Statement | Function) -> str:
 
 def is_same(first: Statement | Function, second: Statement | Function) -> bool:
     return first is second or first.text == second.text or spelling(first) == spelling(second)
+
+
+def alignment_of(declaration: Statement) -> int:
+    """What it states, or else 1."""
+    stated = re.search(r"\.align (\d\w*)", spelling(declaration))
+    return parse_integer(stated[1]) if stated else 1
 
 
 def is_spill_pragma(statement: Statement) -> bool:

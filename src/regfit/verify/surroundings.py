@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from math import prod
 
 from regfit.ptx.declarations import Variable, declared_by
 from regfit.ptx.syntax import NAME_IN_OPERAND, Function, Kind, Module, Statement, parse_integer
 from regfit.verify.names import bits_of
-from regfit.verify.spelling import is_same, is_spill_pragma, spelling
+from regfit.verify.spelling import alignment_of, is_same, is_spill_pragma, spelling
 from regfit.verify.unproved import Unproved, quote
 
 STATIC_SHARED_LIMIT = 48 * 1024
@@ -20,6 +20,7 @@ _Item = Function | Statement
 
 class Surroundings:
     def __init__(self, module: Module, kernel: Function) -> None:
+        self._module = module
         declarations = _declarations(module)
         self.names: set[str] = set()
         """Every name that the kernel mentions, itself or through what it names."""
@@ -52,12 +53,33 @@ class Surroundings:
         if lost := (self.items.keys() ^ other.items.keys()) & self.names & other.names:
             raise Unproved(f"{min(lost)}, which it uses, is declared in only one of the modules")
 
-    def check_room(self, added: int) -> None:
-        """For a kernel whose static shared memory grows, by slots of `added` bytes or at ptxas's will."""
-        if sizes := self.names & {"%total_smem_size", "%aggr_smem_size"}:
-            raise Unproved(f"it reads {min(sizes)}, which added shared memory would change")
+    def added_array(self, original: Module) -> Statement | None:
+        """A declaration of shared memory that the kernel uses and the original module lacks."""
+        shared = {v.name for v in self._shared_variables()} & self.items.keys()
+        added = shared and shared - _declarations(original).keys()
         if not added:
-            return
+            return None
+        item, *others = self.items[min(added)]
+        if len(added) > 1 or others or isinstance(item, Function) or len(declared_by(item)) > 1:
+            raise Unproved(f"{min(added)} is not the only shared variable that is added to the module")
+        return item
+
+    def check_size_unread(self, *more: str) -> None:
+        if sizes := self.names & {"%total_smem_size", "%aggr_smem_size", *more}:
+            raise Unproved(f"it reads {min(sizes)}, which added shared memory would change")
+
+    def check_at_dynamic_base(self, array: Statement) -> None:
+        """ptxas aligns an extern array as the strictest one declared so far, so a later one may lie higher."""
+        earlier = list(takewhile(lambda statement: statement is not array, self._module.statements))
+        for statement in self.statements:
+            is_dynamic = statement.name == ".extern" and any(
+                v.space == "shared" for v in declared_by(statement)
+            )
+            if is_dynamic and alignment_of(statement) > alignment_of(array) and statement not in earlier:
+                raise Unproved(f"{quote(statement)} may begin higher than the slots' array")
+
+    def check_room(self, added: int) -> None:
+        """For a kernel whose static shared memory has grown."""
         shared = list(self._shared_variables())
         if added % DYNAMIC_ALIGNMENT and any(_is_dynamic(variable) for variable in shared):
             raise Unproved(f"{added} bytes of slots move dynamic shared memory modulo {DYNAMIC_ALIGNMENT}")
