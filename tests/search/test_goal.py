@@ -1,5 +1,5 @@
 import pytest
-from support.kernels import module_of
+from support.kernels import module_of, ring
 
 from regfit import Budget, InputError
 from regfit.hardware import architecture
@@ -34,6 +34,8 @@ def goal(ptxas):
         (".maxntid 256 .minnctapersm 4", {}, (64, 256, 4)),
         (".maxnreg 96", {"threads": 128}, (96, 128, 5)),
         (".maxntid 1024", {"registers": 88}, (64, 1024, 1)),
+        ("", {"keep_occupancy": True, "body": ring(90), "threads": 256}, (128, 256, 2)),
+        (".maxnreg 60", {"keep_occupancy": True, "body": ring(90)}, (64, None, None)),
     ],
 )
 def test_cap_threads_and_blocks(directives, budget, expected, goal):
@@ -86,7 +88,7 @@ def test_without_room_the_goal_says_what_would_give_some(options, remedy, goal):
         ("", {"registers": 256}, "at most 255 registers"),
         ("", {"registers": 0}, "at least 1"),
         ("", {"registers": 64, "threads": 2048}, "at most 1024 threads"),
-        ("", {"registers": 64, "blocks": 2}, "not both"),
+        ("", {"registers": 64, "blocks": 2}, "only one of"),
         ("", {"registers": 64, "threads": 128, "dynamic_smem": 300 * KIB}, "cannot launch"),
     ],
 )

@@ -16,6 +16,9 @@ def fit(
     registers: Annotated[int | None, typer.Option(metavar="N", help="Registers per thread.")] = None,
     threads: options.Threads = None,
     blocks: Annotated[int | None, typer.Option(metavar="B", help="Resident blocks per SM.")] = None,
+    keep_occupancy: Annotated[
+        bool, typer.Option("--keep-occupancy", help="Remove spills at the occupancy that the kernel has.")
+    ] = False,
     no_shared: Annotated[bool, typer.Option("--no-shared", help="Add no shared memory.")] = False,
     allow_spills: Annotated[
         bool, typer.Option("--allow-spills", help="Count the goal as met once the cap holds.")
@@ -41,7 +44,7 @@ def fit(
 ) -> int:
     """Rewrite kernels to fit a register budget without spilling.
 
-    The budget is --registers, or --threads with --blocks, or else each kernel's own launch bounds.
+    The budget is --registers, --threads with --blocks, --keep-occupancy, or else each kernel's own launch bounds.
     Flags after -- go to nvcc for CUDA source, and to ptxas for PTX.
     """
     import regfit
@@ -62,6 +65,7 @@ def fit(
             registers=registers,
             threads=threads,
             blocks=blocks,
+            keep_occupancy=keep_occupancy,
             kernel=kernel,
             arch=arch,
             dynamic_smem=dynamic_smem,

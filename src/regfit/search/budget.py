@@ -8,7 +8,7 @@ from regfit.hardware import MAX_THREADS_PER_BLOCK
 
 @dataclass(frozen=True)
 class Budget:
-    """With neither `registers` nor `blocks`, a kernel's own directives are its budget."""
+    """Without `registers`, `blocks` or `keep_occupancy`, a kernel's own directives are its budget."""
 
     registers: int | None = None
     threads: int | None = None
@@ -21,10 +21,12 @@ class Budget:
     """Slots may go behind the `dynamic_smem` bytes. The launch must then ask for the larger size."""
     spend: bool = False
     """Let ptxas use the whole budget. Otherwise a kernel that needs less is held to what it needs."""
+    keep_occupancy: bool = False
+    """The budget is the resident blocks that the kernel has as it is."""
 
     def __post_init__(self) -> None:
-        if self.registers is not None and self.blocks is not None:
-            raise InputError("give either --registers or --blocks, not both")
+        if (self.registers is not None) + (self.blocks is not None) + self.keep_occupancy > 1:
+            raise InputError("give only one of --registers, --blocks and --keep-occupancy")
         for option, value, least in (
             ("--registers", self.registers, 1),
             ("--threads", self.threads, 1),
@@ -38,4 +40,4 @@ class Budget:
 
     @property
     def follows_directives(self) -> bool:
-        return self.registers is None and self.blocks is None
+        return self.registers is None and self.blocks is None and not self.keep_occupancy

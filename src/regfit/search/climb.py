@@ -10,21 +10,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from regfit.binary import kernel_code
+from regfit.ptx.values import values_of
 from regfit.rewrite.base import CodePass
 from regfit.rewrite.demote import SLOT_ALIGNMENT
 from regfit.search.cost import cost_of
 from regfit.search.figures import Figures, excess, figures_of, holds_cap, keeps_blocks
 from regfit.search.goal import REGISTER_STEP, Goal
 from regfit.search.recipe import Recipe
-from regfit.search.space import Point, Space
+from regfit.search.space import AIMS, Point, Space
 from regfit.search.subject import Subject
 from regfit.toolchain import Assembly, AssemblyError
 from regfit.verify import Unproved
 
 BEAM = 2
 INSTRUCTIONS_TO_ASSEMBLE = 120_000
-"""The effort for one kernel. A long kernel gets fewer variants, which keeps the time about linear."""
+"""The effort for one kernel. A long kernel gets fewer variants, since ptxas's time grows faster than its input."""
 FEWEST_TRIALS, MOST_TRIALS = 32, 96
+INSTRUCTIONS_ONCE_IT_FITS = 40_000
+"""The smaller effort that goes into finding a faster variant, when one already fits."""
+FEWEST_SEEDS = 3
 
 Advance = Callable[[int, int], None]
 """Takes the variants that are done, and how many there may be in all."""
@@ -134,11 +138,22 @@ class Climb:
         return is_within and (self.goal.budget.allow_spills or not figures.spill_bytes)
 
     def _rounds(self) -> Iterator[None]:
-        self._try(self.space.seeds())
+        ease = max(INSTRUCTIONS_ONCE_IT_FITS // max(self.subject.instruction_count, 1), FEWEST_SEEDS)
+        enough = len(self._tried) + ease
+
+        def has_allowance() -> bool:
+            fits = any(trial.fits for trial in self._leaders(1, set()))
+            return len(self._tried) < (min(enough, self._allowance) if fits else self._allowance)
+
+        seeds = {self.space.recipe(point): point for point in reversed(list(self.space.seeds()))}
+        untried = sorted(seeds.keys() - self._tried, key=lambda recipe: (self._promise(recipe), str(recipe)))
+        self._try(seeds[recipe] for recipe in untried[:ease])
+        if has_allowance():
+            self._try(seeds[recipe] for recipe in untried)
         yield
         expanded: set[Point] = set()
         idle_rounds = 0
-        while len(self._tried) < self._allowance and (leaders := self._leaders(BEAM, expanded)):
+        while has_allowance() and (leaders := self._leaders(BEAM, expanded)):
             best = min(self.trials, key=lambda trial: trial.rank)
             expanded.update(trial.point for trial in leaders)
             points = [point for trial in leaders for point in self.space.near(trial.point)]
@@ -150,6 +165,11 @@ class Climb:
             idle_rounds = idle_rounds + 1 if is_idle else 0
             if idle_rounds >= (1 if best.fits else 3):
                 return
+
+    def _promise(self, recipe: Recipe) -> tuple[int, float]:
+        """What the PTX alone suggests. Lower is better."""
+        code = self.subject.variants.code(recipe)
+        return max(values_of(code).peak + AIMS[0] - self.goal.registers, 0), cost_of(code)
 
     def _leaders(self, count: int, excluded: set[Point]) -> list[Trial]:
         """The usage level is left for last, since it acts on the whole module and may not be allowed."""

@@ -6,7 +6,7 @@ MACHINE_INSTRUCTION_BYTES = 16
 SHARED_ACCESS_COST = 2
 
 
-def cost_of(code: Code, machine_code_bytes: int) -> float:
+def cost_of(code: Code, machine_code_bytes: int | None = None) -> float:
     """Instructions that are issued, each weighed by its loop depth.
 
     Where in the code ptxas added or saved instructions is not known, so those get the mean weight.
@@ -19,4 +19,6 @@ def cost_of(code: Code, machine_code_bytes: int) -> float:
             runs += frequency
             if op.form.facts.space == "shared":
                 extra += frequency * (SHARED_ACCESS_COST - 1)
+    if machine_code_bytes is None:
+        return runs + extra
     return runs * machine_code_bytes / MACHINE_INSTRUCTION_BYTES / max(count, 1) + extra

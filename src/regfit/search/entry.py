@@ -25,6 +25,7 @@ def fit(
     registers: int | None = None,
     threads: int | None = None,
     blocks: int | None = None,
+    keep_occupancy: bool = False,
     kernel: str | None = None,
     arch: str | None = None,
     dynamic_smem: int | None = None,
@@ -42,7 +43,17 @@ def fit(
     The arguments are those of `regfit fit`; `flags` is what follows `--` there. ptxas runs on `executor`, by
     default on every core. A missed goal shows in the result. Bad input or a missing tool is a RegfitError.
     """
-    budget = Budget(registers, threads, blocks, dynamic_smem, use_shared, allow_spills, exact, grow_dynamic)
+    budget = Budget(
+        registers,
+        threads,
+        blocks,
+        dynamic_smem,
+        use_shared,
+        allow_spills,
+        exact,
+        grow_dynamic,
+        keep_occupancy=keep_occupancy,
+    )
     path = Path(source)
     arch = None if arch is None else architecture(arch).name
     tools: tuple[str, ...] = ()
@@ -76,7 +87,7 @@ def select_kernels(module: Module, pattern: str | None, budget: Budget, arch: Ar
     if budget.follows_directives:
         chosen = [kernel for kernel in chosen if has_own_budget(kernel, arch)]
     if not chosen:
-        raise InputError("give a budget: --registers N, or --threads T with --blocks B")
+        raise InputError("give a budget: --registers N, --threads T with --blocks B, or --keep-occupancy")
     return [kernel.name for kernel in chosen]
 
 

@@ -131,6 +131,8 @@ class _Planner:
         if budget.follows_directives:
             limit = register_limit(self.arch, self.subject.function.bounds)
             registers, blocks = limit.registers, limit.blocks
+        if budget.keep_occupancy:
+            registers, blocks = self._present_step()
         if registers is None:
             assert blocks is not None
             if self.threads is None:
@@ -143,6 +145,16 @@ class _Planner:
             self.notes.append(Finding("cap-lowered", f"{message}, so the cap is {most}."))
             registers = most
         return registers, blocks
+
+    def _present_step(self) -> tuple[int | None, int | None]:
+        original = self.subject.original
+        if isinstance(original, InputError):
+            raise original
+        used = original.kernels[self.subject.name].registers
+        if self.threads is None:
+            return min(-(-used // REGISTER_STEP) * REGISTER_STEP, self.arch.max_registers_per_thread), None
+        resident = occupancy(self.arch, self.threads, used, self.static, self.dynamic or 0)
+        return None, max(resident.blocks_per_sm, 1)
 
     def _obstacle(self) -> Finding | None:
         unknown = "No values were moved to shared memory, because the {} is unknown."

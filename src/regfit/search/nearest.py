@@ -23,7 +23,7 @@ def nearest_budget(missed: Climb, climb_for: Callable[[Budget], Climb]) -> Budge
 
 
 def _looser_budgets(goal: Goal) -> list[Budget]:
-    budget = goal.budget
+    budget = replace(goal.budget, keep_occupancy=False)
     if budget.registers is None and goal.blocks is not None:
         return [replace(budget, threads=goal.threads, blocks=n) for n in range(goal.blocks - 1, 0, -1)]
     most = goal.arch.max_registers_per_thread
