@@ -35,7 +35,8 @@ class Cost(NamedTuple):
 
     def __str__(self) -> str:
         share = self.tools_cpu / (self.own_cpu + self.tools_cpu)
-        return f"{self.seconds:.1f} | {self.own_cpu:.1f} | {self.tools_cpu:.1f} | {share:.0%} | {self.megabytes:.0f}"
+        times = " | ".join(f"{seconds:.1f}" for seconds in (self.seconds, self.own_cpu, self.tools_cpu))
+        return f"{times} | {share:.0%} | {self.megabytes:.0f}"
 
 
 def long_block(name: str, length: int, live: int = 90) -> str:
@@ -62,9 +63,8 @@ def main(
 ) -> None:
     os.environ["REGFIT_NO_CACHE"] = "1"
     with exit_on_error(regfit.RegfitError), TemporaryDirectory() as scratch:
-        print(
-            "| Job | Seconds | CPU in regfit | CPU in ptxas | ptxas's share | Peak MB |\n|---|--:|--:|--:|--:|--:|"
-        )
+        print("| Job | Seconds | CPU in regfit | CPU in ptxas | ptxas's share | Peak MB |")
+        print("|---|--:|--:|--:|--:|--:|")
         for path in files or ():
             count = sum(1 for _ in read_module(path).kernels[0].instructions())
             _report(f"fit {path.stem}, {count:,} instructions", partial(_fit, path, None))

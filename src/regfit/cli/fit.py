@@ -1,5 +1,6 @@
 """`regfit fit`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -44,8 +45,8 @@ def fit(
 ) -> int:
     """Rewrite kernels to fit a register budget without spilling.
 
-    The budget is --registers, --threads with --blocks, --keep-occupancy, or else each kernel's own launch bounds.
-    Flags after -- go to nvcc for CUDA source, and to ptxas for PTX.
+    The budget is --registers, --threads with --blocks, --keep-occupancy, or else each kernel's own launch
+    bounds. Flags after -- go to nvcc for CUDA source, and to ptxas for PTX.
     """
     import regfit
     from regfit.integrations.keeping import save_fit
@@ -79,6 +80,7 @@ def fit(
         )
     result.write(output)
     budget = regfit.Budget(registers, threads, blocks, dynamic_smem, not no_shared, allow_spills, exact)
+    budget = replace(budget, keep_occupancy=keep_occupancy)
     saved = save_fit(result, budget, destination) if destination else None
     if json:
         print_document(fit_document(result, output) | ({"saved": saved.fields} if saved else {}))
