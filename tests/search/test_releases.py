@@ -1,4 +1,4 @@
-"""What must hold on every supported ptxas. `scripts/other-ptxas` fetches those that the tests do not bring."""
+"""What must hold on every supported ptxas. `scripts/other-ptxas` fetches the other releases."""
 
 from pathlib import Path
 

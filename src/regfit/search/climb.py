@@ -24,7 +24,7 @@ from regfit.verify import Unproved
 
 BEAM = 2
 INSTRUCTIONS_TO_ASSEMBLE = 120_000
-"""The effort for one kernel. A long kernel gets fewer variants, since ptxas's time grows faster than its input."""
+"""The effort for one kernel. A long one gets fewer variants, as ptxas's time grows faster than its input."""
 FEWEST_TRIALS, MOST_TRIALS = 32, 96
 INSTRUCTIONS_ONCE_IT_FITS = 40_000
 """The smaller effort that goes into finding a faster variant, when one already fits."""
