@@ -5,9 +5,10 @@ import shlex
 from regfit.diagnose.spilling import spill_bytes
 from regfit.diagnose.subject import Subject
 from regfit.diagnose.trials import Outcome
-from regfit.diagnose.wording import counted
+from regfit.diagnose.wording import counted, short_name
 from regfit.hardware import Bounds, lowest_useful_cap
 from regfit.inputs import Build, Kernel
+from regfit.toolchain.patterns import matches_kernel
 
 
 def writes_ptx(build: Build, bounds: Bounds) -> bool:
@@ -106,6 +107,13 @@ def fit_command(subject: Subject, registers: int) -> str | None:
     if subject.dynamic_shared_bytes:
         words += ["--dynamic-smem", str(subject.dynamic_shared_bytes)]
     if len(build.kernels) > 1:
-        words += ["--kernel", subject.kernel.name]
+        words += ["--kernel", _pattern_for(subject.kernel, build)]
     words += ["-o", "fitted.ptx", *(("--", *build.options.flags) if build.options.flags else ())]
-    return f"To stay at {registers} registers, try rewriting the kernel:\n{shlex.join(words)}"
+    return f"Or let regfit try to fit it into {registers} registers without spills:\n{shlex.join(words)}"
+
+
+def _pattern_for(kernel: Kernel, build: Build) -> str:
+    """The shortest spelling that selects this kernel alone."""
+    short = short_name(kernel.demangled)
+    selected = [other for other in build.kernels if matches_kernel(short, other.name, other.demangled)]
+    return min(short, kernel.name, key=len) if selected == [kernel] else kernel.name

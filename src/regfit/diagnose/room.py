@@ -9,8 +9,8 @@ from regfit.diagnose.advice import cap_flag, result, spelled, with_block
 from regfit.diagnose.limit import RegisterLimit
 from regfit.diagnose.subject import Subject
 from regfit.diagnose.trials import Outcome
-from regfit.diagnose.wording import sentences
-from regfit.hardware import Architecture, Bounds, staircase
+from regfit.diagnose.wording import counted, sentences
+from regfit.hardware import Architecture, Bounds, occupancy, staircase
 from regfit.hardware.residency import unchecked_cap
 from regfit.inputs import Build
 
@@ -29,12 +29,11 @@ def more_room(subject: Subject, is_enough: Callable[[Outcome], bool]) -> str | N
     if subject.arch is None or subject.limit is None:
         return None
     trials, limit = subject.trials, subject.limit
-    changes = list(looser(subject.build, subject.arch, subject.bounds, limit, subject.threads[0]))
-    if subject.kernel.registers < limit.registers and limit.threads and not limit.is_chosen:
+    if limit.threads and not limit.is_chosen and subject.kernel.registers < limit.registers:
         # Without a minimum of blocks, ptxas may spill to reach an occupancy that nobody asked for.
-        bounds = with_block(subject.bounds, limit.threads, 1)
-        text = f"Let ptxas use all {limit.registers}, with {spelled(subject.build, bounds)}."
-        changes.insert(0, Change(text, limit.registers, bounds))
+        aim = occupancy(subject.arch, limit.threads, subject.kernel.registers).blocks_per_sm
+        limit = replace(limit, registers=subject.kernel.registers, blocks=aim + 1)
+    changes = list(looser(subject.build, subject.arch, subject.bounds, limit, subject.threads[0]))
     if not changes:
         return None
 
@@ -86,7 +85,7 @@ def _looser_bounds(
 ) -> Iterator[Change]:
     for fewer in range((blocks or 1) - 1, 0, -1):
         changed = with_block(bounds, threads, fewer)
-        text = f"Ask for fewer blocks, with {spelled(build, changed)}."
+        text = f"Settle for {counted(fewer, 'block')} per SM, with {spelled(build, changed)}."
         yield Change(text, unchecked_cap(arch, threads, fewer), changed)
     for smaller in range((threads - 1) // WARPGROUP * WARPGROUP, 0, -WARPGROUP):
         changed = with_block(bounds, smaller, 1)

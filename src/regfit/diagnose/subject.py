@@ -81,7 +81,8 @@ class Subject:
         self.launch = launch
         self.reads_ptx = self.build.kind != "binary"
         """Set, before anything is asked, for those of a library's kernels that merit parsing its PTX."""
-        self._budget_owner: str | None = None
+        self.budget_owner: str | None = None
+        """The code of the finding that advises on the budget."""
 
     @cached_property
     def code(self) -> PtxFunction | None:
@@ -191,14 +192,18 @@ class Subject:
     def findings_at(self, chains: Iterable[Chain], code: str, message: str, fix: str) -> Iterator[Finding]:
         """One for each of the first few lines; or one without a line, if none is known."""
         places = [place for place in dict.fromkeys(map(own_place, chains)) if place]
-        for place in places[:MOST_PLACES]:
+        # Lines of PTX are mostly the unrolled copies of one line of source.
+        most = (
+            1 if places and places[0].file == self.build.input and self.build.kind == "ptx" else MOST_PLACES
+        )
+        for place in places[:most]:
             yield Finding(code, message, fix, place.file, place.line)
         if not places:
             yield Finding(code, message, fix)
 
     def budget_fix(self, code: str, advice: Callable[[], str]) -> str:
         """Only the first finding to ask may tell the user to change the budget, so that no two disagree."""
-        if self._budget_owner not in (None, code):
-            return f"Settle {self._budget_owner} first: its fix changes this kernel's registers."
-        self._budget_owner = code
+        if self.budget_owner not in (None, code):
+            return f"Settle {self.budget_owner} first: its fix changes this kernel's registers."
+        self.budget_owner = code
         return advice()

@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from regfit.binary.listing import Listing
-from regfit.diagnose import rules
+from regfit.diagnose import rules, trials
 from regfit.diagnose.evidence.machine import summarise
 from regfit.diagnose.evidence.traits import is_library_function
 from regfit.diagnose.finding import Finding
 from regfit.diagnose.results import KernelReport, Report, Row
+from regfit.diagnose.rules.heavy_callee import heaviest_callee
 from regfit.diagnose.rules.warning_as_error import with_warnings_allowed
 from regfit.diagnose.spilling import callee_spill_bytes, frame_bytes, spill_bytes
 from regfit.diagnose.stack import stack_uses
@@ -41,7 +42,7 @@ class Survey:
         self.notes = list(loaded.notes)
         self._findings: list[Finding] = []
         self._build_failed = False
-        self._allowance = Allowance() if recompile else Allowance(left=0)
+        self._allowance = Allowance(trials.ALLOWANCE if recompile else 0)
         self._recompile = recompile
         contexts = [self._context(build) for build in loaded.builds]
         everything = [
@@ -73,16 +74,20 @@ class Survey:
         wanted = [s for s in self.subjects if s.reads_ptx and s.build.read_cubin and _is_suspect(s.kernel)]
         return [s for s in wanted if s.code is None or _has_compiled_in_callee(s.kernel)]
 
-    def listings(self, subjects: Sequence[Subject]) -> Iterator[tuple[Subject, Listing]]:
-        """Each subject's machine code, where that can be had, with one run of nvdisasm for each build."""
-        by_build: dict[BuildContext, dict[str, Subject]] = defaultdict(dict)
+    def listings(
+        self, subjects: Sequence[Subject], with_callees: bool = False
+    ) -> Iterator[tuple[Subject, Listing]]:
+        """Each subject's machine code, and if asked that of the callee which sets its count."""
+        wanted: dict[BuildContext, dict[str, list[Subject]]] = defaultdict(lambda: defaultdict(list))
         for subject in subjects:
-            by_build[subject.context][subject.kernel.name] = subject
-        for context, named in by_build.items():
+            wanted[subject.context][subject.kernel.name].append(subject)
+            if with_callees and (callee := heaviest_callee(subject.kernel)) and callee.symbol:
+                wanted[subject.context][callee.symbol].append(subject)
+        for context, askers in wanted.items():
             try:
-                for listing in listings(context.build, named):
+                for listing in listings(context.build, askers):
                     context.machine_code[listing.name] = summarise(listing)
-                    yield named[listing.name], listing
+                    yield from ((subject, listing) for subject in askers[listing.name])
             except ToolError as error:
                 self.notes.append(f"the machine code was not read: {error}")
 

@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 class Allowance:
     """Shared by all the builds of one run."""
 
-    left: int = ALLOWANCE
+    left: int
     admitted: set[Hashable] = field(default_factory=set)
     refused: set[Hashable] = field(default_factory=set)
 

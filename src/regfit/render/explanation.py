@@ -71,8 +71,11 @@ def _sections(row: KernelExplanation, console: Console) -> Iterator[Text]:
         more = f", and ptxas took {row.registers - row.ptx.live} more" if row.excess else ""
         yield from _heading(f"As written, the PTX keeps {row.ptx.live} live{more}")
         yield from _sum(row.excess, width) if row.excess else ()
-    if pressure := row.pressure:
-        yield from _pressure(pressure, width, console.options.ascii_only)
+    if row.pressure:
+        yield from _pressure(row.pressure, width, console.options.ascii_only)
+    if row.callee:
+        yield from (Text(), plain(f"The callee {row.callee.routine}", "bold cyan"))
+        yield from _pressure(row.callee, width, console.options.ascii_only)
 
 
 def _pressure(pressure: Pressure, width: int, ascii_only: bool) -> Iterator[Text]:

@@ -20,6 +20,7 @@ def _kernel(row: KernelExplanation) -> dict[str, object]:
         "excess": [asdict(share) for share in row.excess],
         "peak": _peak(row.pressure),
         "ptx_peak": _peak(row.ptx),
+        "callee_peak": _peak(row.callee),
         "lines": [
             {
                 **line.place._asdict(),

@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from regfit.diagnose.wording import short_name
 
 _SHORT_ENOUGH = 40
+_LONGEST = 78
+_WINDOW = 30
 _QUALIFIERS = re.compile(r"(?:\b\w+|\{anonymous\})::")
 _PIECES = re.compile(r"[<(\[]|[>)\]]|, |[^<>()\[\],]+|,")
 
@@ -15,13 +17,37 @@ _PIECES = re.compile(r"[<(\[]|[>)\]]|, |[^<>()\[\],]+|,")
 def labels(demangled: Iterable[str]) -> dict[str, str]:
     """A label for each name. Where two labels would be the same, the names stay as they are."""
     short = {name: short_name(name) for name in demangled}
+    brief = dict(short)
     families: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for name, label in short.items():
         if len(label) > _SHORT_ENOUGH:
-            template, arguments = _split(_QUALIFIERS.sub("", label))
+            brief[name] = _QUALIFIERS.sub("", label)
+            template, arguments = _split(brief[name])
             families[template][name] = arguments
-    brief = short | {name: label for t, family in families.items() for name, label in _labelled(t, family)}
-    return _where_unique(brief, _where_unique(short, {name: name for name in short}))
+    for template, family in families.items():
+        if any(len(brief[name]) > _SHORT_ENOUGH for name in family):
+            brief.update(_labelled(template, family))
+    unique = _where_unique(brief, _where_unique(short, {name: name for name in short}))
+    return _where_unique(_cut(unique), unique)
+
+
+def _cut(labels: dict[str, str]) -> dict[str, str]:
+    """Of a label that is still too long, keep the start and the part in which it first stands alone."""
+    ordered = sorted(labels.values())
+    shared = dict.fromkeys(ordered, 0)
+    for first, second in pairwise(ordered):
+        length = next((n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(first))
+        shared[first], shared[second] = max(shared[first], length), length
+
+    def cut(label: str) -> str:
+        if len(label) <= _LONGEST:
+            return label
+        if shared[label] < _LONGEST - _WINDOW // 2:
+            return f"{label[: _LONGEST - 1]}…"
+        start = shared[label] - _WINDOW // 2
+        return f"{label[: _LONGEST - _WINDOW - 2]}…{label[start : start + _WINDOW]}…"
+
+    return {name: cut(label) for name, label in labels.items()}
 
 
 def _where_unique(labels: dict[str, str], fallback: dict[str, str]) -> dict[str, str]:

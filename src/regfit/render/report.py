@@ -28,7 +28,8 @@ _COLUMNS = (
 _SOURCES = {"launch-bounds": "bounds", "maxrregcount": "flag", "hardware": "hw", None: "cap"}
 _LIMITERS = {"registers": "regs", "shared-memory": "smem", "block-size": "bounds"}
 _STACK_USES = {"parameter": "param", "spills": "spill"}
-_NARROWEST_NAME = 12
+_NARROWEST_NAME = 30
+"""With less room than this, every name gets a line of its own."""
 _MOST_SITES = 6
 
 
@@ -37,7 +38,7 @@ def print_report(console: Console, report: Report[KernelReport]) -> None:
     if report.kernels:
         console.print(plain(_title(report.kernels), "bold"))
         print_lines(console, _table(report.kernels, names, console.width))
-        console.print(Text(" ".join(_legend(report.kernels)), "dim"))
+        print_lines(console, (Text(line, "dim") for line in _legend(report.kernels)))
     several_archs = len({row.arch for row in report.kernels}) > 1
     findings = [(finding, "") for finding in report.findings]
     for row, name in zip(report.kernels, names, strict=True):
@@ -50,12 +51,12 @@ def print_report(console: Console, report: Report[KernelReport]) -> None:
 
 def print_findings_of(console: Console, findings: Sequence[tuple[Finding, str]]) -> None:
     """Each comes with its kernel's label. Advice that holds for several kernels or lines is given once."""
-    sites: dict[Finding, list[str]] = defaultdict(list)
+    sites: dict[Finding, dict[tuple[str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
     for finding, kernel in findings:
-        place = f"{finding.file}:{finding.line}" if finding.line else finding.file or ""
-        sites[Finding(finding.code, finding.message, finding.fix)].append(f"{kernel}  {place}".strip())
-    for advice, places in sites.items():
-        places = list(dict.fromkeys(places))
+        lines = sites[Finding(finding.code, finding.message, finding.fix)][kernel, finding.file or ""]
+        lines += [str(finding.line)] if finding.line else []
+    for advice, found in sites.items():
+        places = [_place(kernel, file, lines) for (kernel, file), lines in found.items()]
         if len(places) > _MOST_SITES:
             places[_MOST_SITES - 1 :] = [f"and {len(places) - _MOST_SITES + 1} more"]
         heads = [Text(advice.code, "bold yellow"), *[Text(" " * len(advice.code))] * (len(places) - 1)]
@@ -64,6 +65,11 @@ def print_findings_of(console: Console, findings: Sequence[tuple[Finding, str]])
             console, (head + plain(f"  {at}".rstrip()) for head, at in zip(heads, places, strict=True))
         )
         print_advice(console, advice)
+
+
+def _place(kernel: str, file: str, lines: Sequence[str]) -> str:
+    place = f"{file}:{', '.join(lines)}" if lines else file
+    return f"{place}  {kernel}".strip()
 
 
 def print_notes(console: Console, notes: Sequence[str]) -> None:
@@ -99,9 +105,13 @@ def _table(rows: Sequence[KernelReport], names: Sequence[str], width: int) -> It
     several_archs = len({row.arch for row in rows}) > 1
     cells = [[plain(row.arch or "?") if several_archs else Text(), *_figures(row)] for row in rows]
     grid = Grid(_COLUMNS, cells)
-    if grid.width + _NARROWEST_NAME > width:
+    wanted = max(len("kernel"), *map(len, names)) + 2
+    if grid.width + wanted > width:
         grid.gap = 1
-    margin = max(min(max(len("kernel"), *map(len, names)) + 2, width - grid.width), 2)
+    margin = min(wanted, width - grid.width)
+    if margin < min(wanted, _NARROWEST_NAME):
+        margin, grid.gap = 2, 2
+        grid.gap -= grid.width + margin > width
     yield Text("kernel".ljust(margin) if margin > len("kernel") else " " * margin, "bold") + grid.header()
     for number, (name, row) in enumerate(zip(names, cells, strict=True)):
         is_repeat = number and name == names[number - 1]
@@ -157,14 +167,14 @@ def _occupancy(row: KernelReport) -> list[Text]:
 
 def _legend(rows: Sequence[KernelReport]) -> Iterator[str]:
     if any(row.residency for row in rows):
-        yield "blocks: resident per SM × threads. up, down: the next step, as registers:blocks."
+        yield "blocks: resident per SM × threads; up, down: the next step, as registers:blocks"
     if any(row.spill_store_bytes or row.shared_spill_store_bytes for row in rows):
-        yield "spills: bytes of stores/loads."
+        yield "spills: bytes of stores/loads"
     if any(row.is_provisional for row in rows):
-        yield "+ Provisional until linked."
+        yield "+ provisional until linked"
     if any(row.residency and row.threads_source == "assumed" for row in rows):
-        yield f"* {ASSUMED_THREADS} threads are assumed; give --threads."
+        yield f"* {ASSUMED_THREADS} threads are assumed; give --threads"
     if any(row.dynamic_shared_bytes is None for row in rows):
-        yield "† Its dynamic shared memory is not counted; give --dynamic-smem."
+        yield "† its dynamic shared memory is not counted; give --dynamic-smem"
     if any(row.residency is None for row in rows):
-        yield "Occupancy needs a known architecture; give --arch."
+        yield "occupancy needs a known architecture; give --arch"

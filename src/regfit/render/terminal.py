@@ -1,5 +1,6 @@
 """What all terminal output has in common."""
 
+import re
 from collections.abc import Iterable
 
 from rich.console import Console
@@ -7,6 +8,10 @@ from rich.text import Text
 
 from regfit.diagnose.finding import Finding
 from regfit.errors import printable
+
+_CODE = re.compile("`[^`]+`")
+_LONGEST_UNBROKEN = 40
+_GLUE = "\ue000"  # one cell wide, and never in a user's text once `plain` has escaped it
 
 
 def terminal(stderr: bool = False) -> Console:
@@ -33,9 +38,21 @@ def print_advice(console: Console, finding: Finding) -> None:
     fix, *commands = (finding.fix or "").split("\n")
     paragraphs = [plain(finding.message), *([Text().append("Fix: ", "green") + plain(fix)] if fix else [])]
     for paragraph in paragraphs:
-        paragraph.highlight_regex("`[^`]+`", "cyan")
-        print_lines(console, (Text("  ") + line for line in paragraph.wrap(console, console.width - 2)))
+        print_lines(console, (Text("  ") + line for line in _wrapped(paragraph, console)))
     print_lines(console, (Text("    ") + plain(command, "cyan") for command in commands))
+
+
+def _wrapped(paragraph: Text, console: Console) -> Iterable[Text]:
+    """A short piece of `code` stays on one line."""
+    paragraph.highlight_regex(_CODE, "cyan")
+    paragraph.plain = _CODE.sub(lambda code: _unbreakable(code[0]), paragraph.plain)
+    for line in paragraph.wrap(console, console.width - 2):
+        line.plain = line.plain.replace(_GLUE, " ")
+        yield line
+
+
+def _unbreakable(code: str) -> str:
+    return code.replace(" ", _GLUE) if len(code) <= _LONGEST_UNBROKEN else code
 
 
 def print_lines(console: Console, lines: Iterable[Text]) -> None:

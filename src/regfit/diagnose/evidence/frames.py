@@ -47,11 +47,10 @@ class _Frame:
             for target in self._targets_of(op):
                 if target.symbol in self.locals:
                     self.users[target].append(op)
-        self.trig_blocks = {
-            block
-            for block, op in zip(values.block_at, values.ops, strict=True)
-            if self._loads(op, TRIG_TABLES)
-        }
+        blocks = [(values.flow.depth(number), values.blocks[number]) for number in values.flow.order]
+        self.in_loops = {op for depth, ops in blocks if depth for op in ops}
+        reducing = (ops for _, ops in blocks if any(self._loads(op, TRIG_TABLES) for op in ops))
+        self.in_trig_reduction = {op for ops in reducing for op in ops}
 
     def uses_of(self, target: Target) -> list[FrameUse]:
         size = self._size_of(target)
@@ -108,13 +107,15 @@ class _Frame:
         if op.name == "call":
             callee = callee_in(op.form.text) or ""
             return callee == "vprintf" or is_library_function(callee)
-        return any(op in self.values.blocks[block] for block in self.trig_blocks)
+        return op in self.in_trig_reduction
 
     def _reason(self, op: Op, target: Target) -> FrameUseKind | None:
         if any(self._variable_at(handed, 0) == target for handed in self._passed_on_by(op)):
             return "escapes"
         pointer = self.pointers.accessed_by(op)
-        return _KINDS.get(pointer.variation) if pointer else None
+        if pointer is None or (pointer.variation is Variation.LOOP and op not in self.in_loops):
+            return None
+        return _KINDS.get(pointer.variation)
 
     def _parameter_copies(self, target: Target, size: int) -> list[Op]:
         """The stores that fill this variable from a structure that was passed by value."""

@@ -40,7 +40,8 @@ class Pointers:
         self._values = values
         self._symbols = symbols
         sources = (op for op in values.ops if is_load(op) or op.name == "call" or _reads_special(op))
-        self._data = computed_from(values.ops, (r for op in sources for r in op.writes))
+        seeds = {register for op in sources for register in op.writes} | _stepped_at_times(values)
+        self._data = computed_from(values.ops, seeds)
         self.by_register: dict[int, Pointer] = {}
         candidates = [op for op in values.ops if op.name in (*_COPIES, *_SUMS, "selp") and op.writes]
         while any([self._update(op) for op in candidates]):  # noqa: C419  (every op must be visited)
@@ -66,7 +67,7 @@ class Pointers:
         if register not in self._values.definition and not _is_frame_base(new):
             # It has several writes: a loop steps it, or a branch chooses it.
             least = Variation.CHOICE if len(new.targets) > 1 else Variation.LOOP
-            new = new._replace(variation=max(new.variation, least))
+            new = new._replace(variation=max(new.variation, least, self._variation_of(register)))
         self.by_register[register] = new
         return new != old
 
@@ -90,6 +91,15 @@ class Pointers:
         if index in self._data:
             return Variation.DATA
         return Variation.FIXED if index in self._values.constant else Variation.LOOP
+
+
+def _stepped_at_times(values: Values) -> set[int]:
+    """Variables that only some trips of a loop change, such as the depth of a stack."""
+    flow = values.flow
+    blocks = (b for b in flow.order if (loop := flow.loop[b]) and not flow.dominates(b, loop.last))
+    return {
+        r for block in blocks for op in values.blocks[block] for r in op.writes
+    } - values.definition.keys()
 
 
 def _reads_special(op: Op) -> bool:

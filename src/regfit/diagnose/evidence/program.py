@@ -1,11 +1,13 @@
 """The PTX of one build: its functions by name, and what each kernel may reach."""
 
 import re
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
+from regfit.binary.cubin import plain_name
 from regfit.diagnose.evidence.ptx_function import PtxFunction
 from regfit.diagnose.evidence.scanning import traits_of
-from regfit.diagnose.evidence.traits import Traits, is_library_function, merged
+from regfit.diagnose.evidence.traits import Call, Traits, is_library_function, merged
 from regfit.inputs import Build
 from regfit.ptx.declarations import declared_by
 from regfit.ptx.reader import parse_module
@@ -51,7 +53,12 @@ class Program:
         return [self.functions[name] for name in names]
 
     def traits(self, kernel: str) -> Traits:
-        return merged(self._own_traits(code.function.name) for code in self.reached_from(kernel))
+        """With functions named as the build's kernels name their callees: a clone as its original."""
+        traits = merged(self._own_traits(code.function.name) for code in self.reached_from(kernel))
+        plain = partial(plain_name, kernel=kernel)
+        calls = (Call(plain(caller), to and plain(to), chain) for caller, to, chain in traits.calls)
+        uses = (use._replace(callee=use.callee and plain(use.callee)) for use in traits.frame_uses)
+        return replace(traits, calls=tuple(calls), frame_uses=tuple(uses))
 
     def uses_dynamic_shared(self, kernel: str) -> bool:
         statements = (s for code in self.reached_from(kernel) for s in code.function.instructions())

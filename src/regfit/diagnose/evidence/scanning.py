@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from regfit.binary import Place
 from regfit.diagnose.evidence.dataflow import callee_in
 from regfit.diagnose.evidence.frames import TRIG_TABLES, frame_uses
-from regfit.diagnose.evidence.places import source_line
+from regfit.diagnose.evidence.places import Chain, source_line
 from regfit.diagnose.evidence.promotions import NARROWS, WIDENS, promotions
 from regfit.diagnose.evidence.ptx_function import PtxFunction
 from regfit.diagnose.evidence.traits import Call, Mark, Routine, RoutineKind, Traits, routine_kind
@@ -24,6 +25,8 @@ _NAMED_IN_SOURCE: dict[RoutineKind, re.Pattern[str]] = {
     "remainder": re.compile(r"\b(fmod|remainder|remquo)f?\s*\("),
     "special": re.compile(r"\b([tl]gamma|erfc?inv|normcdfinv|[jy][01n]|cyl_bessel_i[01])f?\s*\("),
 }
+_DIVIDES_BY_A_VARIABLE = re.compile(r"[\w)\]] *[/%]=? *[A-Za-z_(]")
+_NEARBY_LINES = 8
 _SHORTEST_ROUTINE = 25
 """In instructions. A line with fewer has had its call folded away."""
 
@@ -59,11 +62,28 @@ def _routines(code: PtxFunction, instructions: list[Statement], calls: tuple[Cal
             yield Routine(kind, call.chain)
     for statement in instructions:
         if kind := _routine_at(statement):
-            yield Routine(kind, code.chains[statement.line])
+            chain = code.chains[statement.line]
+            yield Routine(kind, _division_site(chain) if kind == "integer-division" else chain)
     for chain, length in Counter(code.chains[statement.line] for statement in instructions).items():
         if length >= _SHORTEST_ROUTINE:
             text = " ".join(source_line(place).partition("//")[0] for place in chain)
             yield from (Routine(kind, chain) for kind, name in _NAMED_IN_SOURCE.items() if name.search(text))
+
+
+def _division_site(chain: Chain) -> Chain:
+    """nvcc wraps a 64-bit division in a test for small operands, and loses its line in doing so.
+
+    The chain is that of the instruction before, so the division is the nearest one in the source.
+    """
+    for step in (1, -1) if chain else ():
+        for line in range(chain[0].line, chain[0].line + step * _NEARBY_LINES, step):
+            place = Place(chain[0].file, line)
+            text = source_line(place).partition("//")[0]
+            if _DIVIDES_BY_A_VARIABLE.search(text):
+                return place, *chain[1:]
+            if text.startswith("}"):
+                break
+    return chain
 
 
 def _routine_at(statement: Statement) -> RoutineKind | None:

@@ -8,6 +8,7 @@ from regfit.diagnose.explaining.results import LiveValue, Pressure, Share
 from regfit.diagnose.rules.heavy_callee import heaviest_callee
 from regfit.diagnose.subject import Subject
 from regfit.diagnose.wording import listed
+from regfit.inputs import Kernel
 
 _FIRST_ARCH_THAT_RESERVES = 70
 _RESERVED = 2
@@ -28,7 +29,7 @@ def account(subject: Subject, listing: Listing | None) -> tuple[Share, ...]:
     else:
         shares = [
             _live(listing.counts[listing.peak]),
-            _holes(listing),
+            _holes(subject, listing),
             reserved,
             _remainder(subject, registers - listing.allocated - reserved.registers, listing.allocated),
         ]
@@ -41,12 +42,14 @@ def _live(count: int) -> Share:
     return Share("live", count, "at the peak, counting R1, the stack pointer")
 
 
-def _holes(listing: Listing) -> Share:
+def _holes(subject: Subject, listing: Listing) -> Share:
     holes = [f"R{number}" for number in listing.holes(listing.peak)]
     if not holes:
         return Share("holes", 0, "")
     why = "the count runs up to the highest register"
-    if listing.allocated > 2:
+    if _makes_calls(subject.kernel):
+        why += ", and calls take their arguments in fixed ones"
+    elif listing.allocated > 2:
         why += ", and wide values need aligned runs"
     return Share("holes", len(holes), f"{listed(holes, 6)}: free at the peak, but {why}")
 
@@ -58,14 +61,19 @@ def _remainder(subject: Subject, registers: int, allocated: int) -> Share:
         return Share("setmaxnreg", registers, text)
     if callee := heaviest_callee(kernel):
         return Share("callee", registers, f"the linker gave the kernel the count of {callee.demangled}")
-    if any(callee.kind != "helper" for callee in kernel.callees):
+    if _makes_calls(kernel):
         return Share("callee", registers, "left for the functions that it calls, by the calling convention")
     return Share("padding", registers, "ptxas reports these, though the code does not name them")
 
 
+def _makes_calls(kernel: Kernel) -> bool:
+    return any(callee.kind != "helper" for callee in kernel.callees)
+
+
 def excess(subject: Subject, shares: tuple[Share, ...], sass: Pressure, ptx: Pressure) -> tuple[Share, ...]:
     """What the registers hold that the PTX does not ask for. The terms add up to the difference."""
-    if subject.kernel.registers <= ptx.live or subject.kernel.uses_setmaxnreg:
+    kernel = subject.kernel
+    if kernel.registers <= ptx.live or kernel.uses_setmaxnreg or heaviest_callee(kernel):
         return ()
     parts = [
         Share(
@@ -82,7 +90,7 @@ def excess(subject: Subject, shares: tuple[Share, ...], sass: Pressure, ptx: Pre
     others = [share for share in shares if share.topic != "live"]
     names = listed(["the stack pointer", *(share.topic for share in others)])
     overhead = Share("overhead", 1 + sum(share.registers for share in others), f"{names}, as above")
-    rest = subject.kernel.registers - ptx.live - sum(share.registers for share in (*parts, overhead))
+    rest = kernel.registers - ptx.live - sum(share.registers for share in (*parts, overhead))
     terms = sorted((*parts, _reordering(sass, rest)), key=lambda share: -share.registers)
     return tuple(share for share in (*terms, overhead) if share.registers)
 

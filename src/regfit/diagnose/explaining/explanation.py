@@ -24,7 +24,13 @@ class _FromMachineCode:
 def explained(survey: Survey) -> Report[KernelExplanation]:
     for subject in survey.subjects:
         subject.reads_ptx = True
-    seen = {subject: _read(subject, listing) for subject, listing in survey.listings(survey.subjects)}
+    seen: dict[Subject, _FromMachineCode] = {}
+    callees: dict[Subject, Pressure] = {}
+    for subject, listing in survey.listings(survey.subjects, with_callees=True):
+        if listing.name == subject.kernel.name:
+            seen[subject] = _read(subject, listing)
+        else:
+            callees[subject] = machine_pressure(subject, listing)
 
     def extend(subject: Subject, row: KernelReport) -> KernelExplanation:
         machine = seen.get(subject) or _read(subject, None)
@@ -35,6 +41,7 @@ def explained(survey: Survey) -> Report[KernelExplanation]:
             account=machine.account,
             sass=machine.pressure,
             ptx=ptx,
+            callee=callees.get(subject),
             excess=excess(subject, machine.account, machine.pressure, ptx)
             if machine.pressure and ptx
             else (),

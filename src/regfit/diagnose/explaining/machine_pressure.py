@@ -41,7 +41,7 @@ def machine_pressure(subject: Subject, listing: Listing) -> Pressure:
         values=tuple(map(described, listing.values(listing.peak))),
         lines=margin(subject.context, chains, listing.counts, spills),
         spills=tuple(index for index, _ in spills),
-        routine=None if routine == listing.name else demangle([routine])[routine],
+        routine=None if routine == subject.kernel.name else demangle([routine])[routine],
     )
 
 

@@ -92,6 +92,8 @@ class KernelExplanation(KernelReport):
     """These add up to `registers`."""
     sass: Pressure | None
     ptx: Pressure | None
+    callee: Pressure | None
+    """In the machine code of the linked function that sets the count, if one does."""
     excess: tuple[Share, ...]
     """If ptxas took more registers than the PTX keeps live, these add up to the difference."""
 

@@ -56,7 +56,10 @@ def _overridden(subject: Subject, lost: Adjustment) -> Iterator[Finding]:
         message = sentences(cause, _cost_of_more(subject, lost.value))
         fix = subject.budget_fix(CODE, lambda: _cannot_loosen(subject, lost))
     else:
-        message = sentences(cause, "A directive on a kernel beats the option.", useful_floor(subject))
+        by_chance = "That is within the cap only by chance." if registers <= lost.value else None
+        message = sentences(
+            cause, by_chance, "A directive on a kernel beats the option.", useful_floor(subject)
+        )
         fix = subject.budget_fix(CODE, lambda: _enforce(subject, lost.value))
     yield subject.finding(CODE, message, fix)
 
@@ -80,11 +83,17 @@ def _enforce(subject: Subject, cap: int) -> str:
         old = "`__launch_bounds__`" if bounds.maxntid else "the present one"
         directive = f"Write `__maxnreg__({cap})` in place of {old} (`.maxnreg {cap}` in PTX)."
         option = "-Xptxas --override-directive-values"
-    trials, capped = subject.trials, replace(bounds, maxnreg=cap)
-    outcome = trials.reassembled(subject.kernel.name, bounds=capped) if trials else None
-    override = f"Or, from CUDA 12.4, add `{option}`, which acts on every kernel in the file."
-    has_override = version is None or version >= _FIRST_WITH_OVERRIDE
-    return sentences(directive, result(subject, outcome), override if has_override else None)
+    trials, name = subject.trials, subject.kernel.name
+    outcome = trials.reassembled(name, bounds=replace(bounds, maxnreg=cap)) if trials else None
+    if version is not None and version < _FIRST_WITH_OVERRIDE:
+        return sentences(directive, result(subject, outcome))
+    overriding = (cap_flag(cap), "--override-directive-values")
+    return sentences(
+        directive,
+        result(subject, outcome),
+        f"Or, from CUDA 12.4, add `{option}`, which acts on every kernel in the file.",
+        result(subject, trials.reassembled(name, cap_flags=overriding) if trials else None, "With that"),
+    )
 
 
 def _given_too_late(subject: Subject) -> Iterator[Finding]:

@@ -26,7 +26,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     limit, kernel, residency = subject.limit, subject.kernel, subject.residency
     if not limit or not limit.is_chosen or not residency or not residency.blocks_per_sm:
         return
-    if kernel.uses_setmaxnreg or any(each.reason == "below-minimum" for each in limit.adjustments):
+    if kernel.uses_setmaxnreg or subject.budget_owner == "cap-below-minimum":
         return
     is_binding = spill_bytes(kernel) or kernel.registers > limit.registers - _CLEAR_SQUEEZE
     free = free_registers(subject) if is_binding else None

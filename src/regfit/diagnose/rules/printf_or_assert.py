@@ -29,7 +29,10 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def _at_calls(subject: Subject, callee: str, message: str, fix: str) -> Iterator[Finding]:
-    chains = (call.chain for call in subject.traits.calls if call.callee == callee)
+    chains = [call.chain for call in subject.traits.calls if call.callee == callee]
+    # Machine code calls the driver's functions through a register, so with just one of them it is that.
+    if not chains and [each.name for each in subject.kernel.callees if each.kind != "helper"] == [callee]:
+        chains = [call.chain for call in subject.traits.calls if call.callee is None]
     return subject.findings_at(chains, CODE, message, fix)
 
 

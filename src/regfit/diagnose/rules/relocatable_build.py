@@ -6,6 +6,7 @@ from regfit.diagnose.advice import blocks_change, result
 from regfit.diagnose.finding import Finding
 from regfit.diagnose.rules.heavy_callee import heaviest_callee
 from regfit.diagnose.subject import Subject
+from regfit.diagnose.trials import Outcome
 from regfit.diagnose.wording import sentences
 
 CODE = "relocatable-build"
@@ -31,10 +32,16 @@ def check(subject: Subject) -> Iterator[Finding]:
         "ptxas allocates differently in this mode, whether or not the kernel calls another file.",
         lost,
     )
-    flag = "-c" if build.kind == "ptx" else "-rdc=true"
-    fix = sentences(
-        f"Compile this kernel in a file of its own, without `{flag}`.",
-        result(subject, outcome),
-        None if build.kind == "ptx" else "If the file needs to be linked, compile and link with `-dlto`.",
+    yield subject.finding(CODE, message, subject.budget_fix(CODE, lambda: _fix(subject, outcome)))
+
+
+def _fix(subject: Subject, whole_program: Outcome) -> str:
+    if subject.build.kind == "ptx":
+        return sentences("Assemble this kernel without `-c`.", result(subject, whole_program))
+    lto = subject.trials.recompiled(subject.kernel.name, linkage="lto") if subject.trials else None
+    return sentences(
+        "Compile this kernel in a file of its own, without `-rdc=true`.",
+        result(subject, whole_program),
+        "If the file must be linked, compile and link with `-dlto`.",
+        result(subject, lto, "With that"),
     )
-    yield subject.finding(CODE, message, subject.budget_fix(CODE, lambda: fix))

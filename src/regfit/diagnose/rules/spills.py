@@ -82,7 +82,7 @@ def _cause(subject: Subject) -> str | None:
         )
     if registers <= limit.registers - _UNIT:
         return f"The limit is {limit.registers}, but ptxas chose to stop at {registers}."
-    if limit.source == "hardware":
+    if subject.arch and limit.registers == subject.arch.max_registers_per_thread:
         return f"It has all {limit.registers} registers that a thread can have."
     return f"The limit is {limit.registers}, from {limit_name(subject)}."
 
