@@ -23,7 +23,10 @@ def main():
     import torch
 
     x = torch.randn(1024, COLUMNS, device="cuda")
-    for label, budget in (("Triton", {}), ("regfit", regfit.triton.options(blocks=1, strict=True))):
+    for label, budget in (
+        ("Triton", {}),
+        ("regfit", regfit.triton.options(keep_occupancy=True, strict=True)),
+    ):
         y = torch.empty_like(x)
         compiled = softmax[(len(x),)](x, y, COLUMNS, num_warps=WARPS, **budget)
         torch.testing.assert_close(y, torch.softmax(x, dim=1), rtol=1e-4, atol=0)

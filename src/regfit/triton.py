@@ -30,6 +30,7 @@ def budget(
     *,
     registers: int | None = None,
     blocks: int | None = None,
+    keep_occupancy: bool = False,
     use_shared: bool = True,
     allow_spills: bool = False,
     exact: bool = False,
@@ -38,11 +39,13 @@ def budget(
 ) -> Callable[[_Kernel], _Kernel]:
     """A decorator, for above `@triton.jit`, that fits each compilation of the kernel to a budget.
 
-    The budget is `registers` per thread, or `blocks` resident on an SM. Without one, the kernel's rule in
-    `regfit.toml` (or in `config`) applies. A kernel that misses its budget stays as Triton built it, with a
-    BudgetWarning, or with a RegfitError if `strict`.
+    The budget is `registers` per thread, `blocks` resident on an SM, or with `keep_occupancy` the blocks that
+    the kernel has anyway. Without one, the kernel's rule in `regfit.toml` (or in `config`) applies. A kernel
+    that misses its budget stays as Triton built it, with a BudgetWarning, or with a RegfitError if `strict`.
     """
-    rule = Rule("*", (), registers, None, blocks, None, use_shared, allow_spills, exact)
+    rule = Rule(
+        "*", (), registers, None, blocks, None, use_shared, allow_spills, exact, False, keep_occupancy
+    )
 
     def decorate(kernel: _Kernel) -> _Kernel:
         if knobs.runtime.interpret:
@@ -67,6 +70,7 @@ def options(
     *,
     registers: int | None = None,
     blocks: int | None = None,
+    keep_occupancy: bool = False,
     use_shared: bool = True,
     allow_spills: bool = False,
     exact: bool = False,
@@ -74,7 +78,9 @@ def options(
     strict: bool = False,
 ) -> dict[str, str]:
     """A budget as keywords for one launch, for a `triton.Config`, or for `triton.compile`'s options."""
-    rule = Rule("*", (), registers, None, blocks, None, use_shared, allow_spills, exact)
+    rule = Rule(
+        "*", (), registers, None, blocks, None, use_shared, allow_spills, exact, False, keep_occupancy
+    )
     word = _word(rules_to_apply(rule, None, config), strict)
     return {"ptx_options": _joined(word, knobs.nvidia.ptxas_options)}
 
@@ -101,8 +107,8 @@ def _word(config: Config, strict: bool) -> str:
     """Autotuning prints it, so it begins with the budget."""
     label = "toml"
     if config.path is None:
-        rule = config.rules[0]
-        label = f"blocks:{rule.blocks}" if rule.blocks else f"registers:{rule.registers}"
+        goals = {key: getattr(config.rules[0], key) for key in ("registers", "blocks", "keep_occupancy")}
+        label = "".join(f"{key}:{value}" for key, value in goals.items() if value)
     return request_word(replace(config, strict=strict or config.strict), label)
 
 

@@ -18,7 +18,7 @@ _RANGES = {
     "blocks": (1, 32),
     "dynamic_smem": (0, 1 << 20),
 }
-_SWITCHES = ("use_shared", "allow_spills", "exact", "spend")
+_SWITCHES = ("use_shared", "allow_spills", "exact", "spend", "keep_occupancy")
 _TEXTS = ("match", "recipe")
 _RULE_KEYS = (*_TEXTS, "arch", *_RANGES, *_SWITCHES, "found_for")
 _TOP_KEYS = ("format", "strict", "kernel")
@@ -97,8 +97,9 @@ def _rule(table: Mapping[str, Any], index: int) -> Rule:
             raise _Mistake(f"{key} must be from {least} to {most}, not {table[key]}", key)
     if not table.get("match"):
         raise _Mistake('this rule names no kernel; give it a line such as match = "relax*"')
-    if "registers" in table and "blocks" in table:
-        raise _Mistake("give either registers or blocks, not both", "blocks")
+    goals = [key for key in table if key in ("registers", "blocks", "keep_occupancy") and table[key]]
+    if len(goals) > 1:
+        raise _Mistake(f"give either {goals[0]} or {goals[1]}, not both", goals[1])
     return Rule(**{**table, "arch": _architectures(table), "found_for": _origin(table), "index": index})
 
 

@@ -31,6 +31,7 @@ class Rule:
     allow_spills: bool = False
     exact: bool = False
     spend: bool = False
+    keep_occupancy: bool = False
     recipe: str | None = None
     found_for: Origin | None = None
     index: int | None = field(default=None, compare=False, repr=False)

@@ -79,7 +79,7 @@ class _Application:
         if budget.follows_directives and recipe and not rule.found_for:
             budget = implied_budget(recipe, budget)
         elif budget.follows_directives and not has_own_budget(subject.function, self.assembler.arch):
-            raise InputError("It has no budget: give registers, or threads and blocks")
+            raise InputError("It has no budget: give registers, threads and blocks, or keep_occupancy")
         self.goals[name] = subject, goal_for(subject, budget)
         if recipe:
             self.saved[name] = recipe

@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from regfit.config import Config, Rule, find_config, read_config
@@ -66,6 +66,7 @@ def build(
     registers: int | None = None,
     threads: int | None = None,
     blocks: int | None = None,
+    keep_occupancy: bool = False,
     kernel: str | None = None,
     dynamic_smem: int | None = None,
     grow_dynamic: bool = False,
@@ -83,6 +84,7 @@ def build(
     A kernel that misses its budget stays as it was, with a BudgetWarning, or with a RegfitError if `strict`.
     """
     rule = Rule(kernel or "*", (), registers, threads, blocks, dynamic_smem, use_shared, allow_spills, exact)
+    rule = replace(rule, keep_occupancy=keep_occupancy)
     path = Path(code) if isinstance(code, os.PathLike) else None
     settings = rules_to_apply(rule, path, config)
     ptx, arch, flags = _as_ptx(code, arch, flags)
@@ -104,7 +106,7 @@ def rules_to_apply(rule: Rule, source: Path | None, named: Path | str | None) ->
     if rule == Rule("*"):
         if path := find_config(source, named):
             return read_config(path)
-        raise InputError("give a budget (registers, or threads and blocks), or write a regfit.toml")
+        raise InputError("give a budget (registers, blocks or keep_occupancy), or write a regfit.toml")
     if named:
         raise InputError("give either a budget or config, not both")
     try:
@@ -152,7 +154,8 @@ def _as_ptx(
             raise InputError(f"a string is taken as code; for the file, pass Path({text!r})")
         if not _PTX_HEADER.match(text):
             with scratch_folder() as folder:
-                (folder / "source.cu").write_bytes(encode(text))
+                numbered = '#line 1 "the source"\n' + text.removeprefix("\ufeff")
+                (folder / "source.cu").write_bytes(encode(numbered))
                 return _compiled(folder / "source.cu", arch, flags)
         module = parse_module(text, "the PTX")
     return module.text, architecture_of(module, arch).name, flags

@@ -4,6 +4,7 @@ import re
 
 _KEYS_FOR_OPTIONS = {
     r"Leave out --no-shared": "Leave out use_shared = false",
+    r"--keep-occupancy": "keep_occupancy",
     r"--allow-spills": "allow_spills = true",
     r"--dynamic-smem( BYTES)?": "dynamic_smem",
     r"--threads (\d+) --blocks (\d+)": r"threads = \1, blocks = \2",

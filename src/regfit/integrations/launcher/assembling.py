@@ -43,7 +43,6 @@ class Interceptor:
     def answer(self, words: list[str]) -> tuple[str, list[str] | None]:
         self.calls += 1
         command = [self.ptxas, *words]
-        # To check PTX that it only embeds, nvcc names a virtual architecture.
         if "-o" not in words or not words[0].startswith("-arch=sm_"):
             return "", command
         call = _Call.parse(words)

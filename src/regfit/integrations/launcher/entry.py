@@ -32,7 +32,7 @@ def launch(nvcc: str, arguments: Sequence[str], named: Path | None = None, stric
     obstacle = _LINK_TIME if plan.optimises_at_link else _ONLY_PTX if plan.embeds_only_ptx else None
     if with_rules and obstacle and _fails(with_rules[0], obstacle):
         return 1
-    if with_rules and plan.runs("ptxas"):
+    if with_rules and plan.assembles:
         status = _intercepted(nvcc, arguments, plan, policies, with_rules[0])
     else:
         status = _plain(nvcc, arguments)

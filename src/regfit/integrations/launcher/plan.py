@@ -45,8 +45,13 @@ class Plan:
         return compiles or any(" -dlto " in step for step in self.runs("nvlink"))
 
     @property
+    def assembles(self) -> bool:
+        """To check PTX that it only embeds, nvcc runs ptxas with a virtual architecture."""
+        return any(" -arch=sm_" in step for step in self.runs("ptxas"))
+
+    @property
     def embeds_only_ptx(self) -> bool:
-        return bool(self.runs("cicc") and self.runs("fatbinary") and not self.runs("ptxas"))
+        return bool(self.runs("cicc") and self.runs("fatbinary") and not self.assembles)
 
 
 def plan_of(nvcc: str, arguments: Sequence[str]) -> Plan | None:

@@ -1,0 +1,89 @@
+from dataclasses import replace
+
+import pytest
+
+from regfit import InputError
+from regfit.config import Origin, Rule, read_config
+from regfit.config.saving import check_saveable, save_rules
+
+SAVED = Rule("k(float*)", ("sm_90",), None, 128, 2, recipe="v1: unchanged", found_for=Origin("a", "13.0"))
+BEFORE = """\
+# Ours, für alle.
+[[kernel]]  # hot
+match = 'k(float*)'   # why
+arch = "sm_90"
+threads = 64  # as launched
+registers = 64 # measured
+
+# About the next one.
+[[kernel]]
+match="b"
+blocks=2
+# The end."""
+AFTER = """\
+# Ours, für alle.
+[[kernel]]  # hot
+match = 'k(float*)'   # why
+arch = "sm_90"
+threads = 128  # as launched
+# measured
+blocks = 2
+recipe = "v1: unchanged"
+found_for = {ptx = "a", ptxas = "13.0"}
+
+# About the next one.
+[[kernel]]
+match="b"
+blocks=2
+# The end.
+
+[[kernel]]
+match = "new"
+registers = 32
+spend = true
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "regfit.toml"
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_the_users_text_stays(path, encoding, newline):
+    path.write_text(BEFORE, encoding, newline=newline)
+    save_rules(path, [SAVED, Rule("new", registers=32, spend=True)])
+    assert path.read_bytes() == AFTER.replace("\n", newline).encode(encoding)
+
+
+def test_saving_again_changes_nothing(path):
+    save_rules(path, [SAVED])
+    first = path.read_text()
+    save_rules(path, [SAVED])
+    assert path.read_text() == first
+    assert "format = 1" in first
+    assert read_config(path).rules == (SAVED,)
+
+
+def test_a_saved_rule_is_the_one_that_counts(path):
+    save_rules(path, [SAVED, Rule("k*", registers=32)])
+    newer = replace(SAVED, blocks=3)
+    save_rules(path, [newer])
+    assert read_config(path).rules_for("_Z1kPf", "k(float*)", "sm_90")[0] == newer
+
+
+def test_architectures_and_specialisations_have_rules_of_their_own(path):
+    twin, older = replace(SAVED, found_for=Origin("b", "13.0")), replace(SAVED, arch=("sm_80",))
+    save_rules(path, [SAVED, twin, older])
+    save_rules(path, [replace(SAVED, blocks=1)])
+    assert read_config(path).rules == (replace(SAVED, blocks=1), twin, older)
+
+
+@pytest.mark.parametrize("text", ["[[kernel]]\nmach = 'k'\n", "kernel = [{match = 'k'}]\n"])
+def test_a_file_that_cannot_take_a_rule_is_left_alone(path, text):
+    path.write_text(text)
+    with pytest.raises(InputError):
+        check_saveable(path)
+    with pytest.raises(InputError):
+        save_rules(path, [SAVED])
+    assert path.read_text() == text

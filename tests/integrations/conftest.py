@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import pytest
+
+from regfit.toolchain import compile_to_ptx
+
+
+@pytest.fixture(scope="session")
+def kernels_source():
+    return Path(__file__).with_name("kernels.cu").read_text()
+
+
+@pytest.fixture(scope="session")
+def kernels_ptx(nvcc):
+    return compile_to_ptx(nvcc, Path(__file__).with_name("kernels.cu"), "sm_90").ptx
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """The working folder. Its name is of the kind that breaks careless quoting."""
+    folder = tmp_path / "my prøject é"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    for variable in ("REGFIT_CONFIG", "REGFIT_STRICT", "REGFIT_VERBOSE"):
+        monkeypatch.delenv(variable, raising=False)
+    return folder
+
+
+@pytest.fixture
+def write_rule(project):
+    def write(match="centre", top="", **keys):
+        keys = keys or {"registers": 32, "threads": 128}
+        lines = (
+            f"{key} = {str(value).lower() if type(value) is bool else repr(value)}"
+            for key, value in keys.items()
+        )
+        (project / "regfit.toml").write_text("\n".join([top, "[[kernel]]", f"match = {match!r}", *lines, ""]))
+
+    return write

@@ -1,0 +1,198 @@
+"""`regfit nvcc`, run as a build system runs it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import regfit
+from regfit.toolchain import cache
+
+LAUNCHER = (sys.executable, "-m", "regfit", "nvcc")
+SOURCE = "the kernéls.cu"
+TWO_GPUS = ("-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=[sm_90,compute_90]")
+
+
+@pytest.fixture(autouse=True)
+def _source(project, kernels_source, monkeypatch):
+    (project / SOURCE).write_text(kernels_source)
+    (project / "temp é").mkdir()
+    monkeypatch.setenv("TMPDIR", str(project / "temp é"))
+
+
+@pytest.fixture
+def from_ptx(kernels_ptx):
+    """Arguments that skip the C++ front end, for tests that have no need of it."""
+    Path("k.ptx").write_text(kernels_ptx)
+    return ("k.ptx", "-arch=sm_90", "-cubin")
+
+
+def run(*command):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+
+
+def launch(*arguments):
+    return run(*LAUNCHER, *arguments)
+
+
+def succeeds(*arguments):
+    result = launch(*arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stderr
+
+
+def is_fitted(path, arch="sm_90"):
+    (kernel,) = regfit.report(path, kernel="centre", arch=arch).kernels
+    return kernel.registers <= 32 and kernel.spill_store_bytes == 0
+
+
+def test_without_a_matching_rule_the_device_code_is_nvccs(nvcc, write_rule):
+    write_rule("another*")
+    arguments = (SOURCE, "-fatbin", "-lineinfo", *TWO_GPUS)
+    assert succeeds(nvcc.path, *arguments, "-o", "ours") == ""
+    assert run(nvcc.path, *arguments, "-o", "theirs").returncode == 0
+    assert Path("ours").read_bytes() == Path("theirs").read_bytes()
+
+
+def test_several_gpus_from_a_response_file_with_a_dependency_file(write_rule, tmp_path_factory, monkeypatch):
+    temporary = tmp_path_factory.mktemp("temp")  # with -t, nvcc itself fails on a space in TMPDIR
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    write_rule(registers=32, threads=128, arch="sm_90")
+    Path("flags.rsp").write_text(f'{" ".join(TWO_GPUS)} -t 2 -Xptxas -v -MD -MP -MF "k é.d" "{SOURCE}"')
+    log = succeeds("--options-file", "flags.rsp", "-c", "-o", "k.o")
+    assert (is_fitted("k.o", "sm_90"), is_fitted("k.o", "sm_80")) == (True, False)
+    assert log.count("Compiling entry function 'centre'") == 2
+    assert "Used 32 registers" in log
+    assert not any(temporary.iterdir())
+    if not shutil.which("make"):
+        pytest.skip("the dependency file is checked with make")
+    is_current = ("make", "--question", "-f", "k é.d", "--eval=k.o: ; true", "k.o")
+    assert run(*is_current).returncode == 0
+    os.utime("regfit.toml", (time.time() + 5,) * 2)
+    assert run(*is_current).returncode == 1
+
+
+def test_separate_compilation(write_rule):
+    caller = "__device__ float far(float);\n__global__ void calls(float* x) { *x = far(*x); }\n"
+    Path("caller.cu").write_text(caller)
+    with Path(SOURCE).open("a") as source:
+        source.write("__device__ float far(float x) { return x + 1; }\n")
+    write_rule("c*")
+    log = succeeds("-dc", "-arch=sm_90", SOURCE, "caller.cu")
+    assert "regfit.toml:2: warning: regfit: caller.cu: calls (sm_90) is left as it was built" in log
+    assert "It calls far, which another file defines" in log
+    assert succeeds("-dlink", "-arch=sm_90", "the kernéls.o", "caller.o", "-o", "linked.o") == ""
+    assert is_fitted("linked.o")
+
+
+def test_status_and_diagnostics_pass_through(nvcc, write_rule, from_ptx):
+    write_rule()
+    Path("bad.cu").write_text("#error no\n")
+    Path("bad.ptx").write_text(Path("k.ptx").read_text().replace("fma.rn", "fma.zz").replace("centre", "c"))
+    for arguments in (["-c", "bad.cu"], ["bad.ptx", *from_ptx[1:]], ["--nonsense"], ["--version"]):
+        ours, theirs = launch(nvcc.path, *arguments), run(nvcc.path, *arguments)
+        assert (ours.returncode, ours.stdout, ours.stderr) == (
+            theirs.returncode,
+            theirs.stdout,
+            theirs.stderr,
+        )
+
+
+def test_spill_warnings_as_errors_judge_the_fitted_kernel(write_rule, from_ptx):
+    write_rule()
+    flags = ("-Xptxas", "-warn-spills,-Werror,--maxrregcount=32")
+    assert succeeds(*from_ptx, *flags) == ""
+    assert is_fitted("k.cubin")
+
+
+@pytest.mark.parametrize("how", ["option", "variable", "file"])
+def test_strict_mode_fails_the_build(write_rule, from_ptx, monkeypatch, how):
+    write_rule(blocks=4, top="strict = true" if how == "file" else "")
+    monkeypatch.setenv("REGFIT_STRICT", "1" if how == "variable" else "")
+    result = launch(*["--strict"] * (how == "option"), *from_ptx)
+    assert result.returncode == 1
+    assert "regfit.toml:2: error: regfit: k.ptx: centre (sm_90) is left" in result.stderr
+    assert not Path("k.cubin").exists()
+    monkeypatch.setenv("REGFIT_STRICT", "0")
+    assert ": warning: " in succeeds(*from_ptx)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (("-dc", "-dlto", "-arch=sm_90"), "link-time optimisation (LTO) is beyond"),
+        (("-fatbin", "-arch=compute_90"), "holds only PTX"),
+    ],
+)
+def test_a_build_beyond_reach_is_named(write_rule, flags, words):
+    write_rule()
+    assert words in succeeds(SOURCE, *flags)
+    assert launch("--strict", SOURCE, *flags).returncode == 1
+
+
+def test_a_debug_build_is_left_alone_even_when_strict(write_rule):
+    write_rule()
+    assert "debug build" in succeeds("--strict", SOURCE, "-G", "-cubin", "-arch=sm_90")
+
+
+def test_a_misspelt_key_stops_the_build(write_rule, from_ptx):
+    write_rule(regsters=32)
+    Path("regfit.toml").rename("other.toml")
+    result = launch("--config", "other.toml", *from_ptx)
+    assert result.returncode == 2
+    assert "other.toml:4: unknown key 'regsters'" in result.stderr
+
+
+def test_a_wrapper_that_goes_past_the_launcher_is_noticed(nvcc, write_rule, from_ptx):
+    write_rule()
+    wrapper = Path("wrapper.sh")
+    wrapper.write_text(f'#!/bin/sh\n[ "$1" = -noprof ] && shift\nexec "{nvcc.path}" "$@"\n')
+    wrapper.chmod(0o755)
+    assert "no rule was applied" in succeeds("./wrapper.sh", *from_ptx)
+
+
+def test_a_cached_build_loads_neither_typer_nor_the_compiler(write_rule, from_ptx):
+    write_rule()
+    succeeds(*from_ptx)
+    imports = run(sys.executable, "-X", "importtime", *LAUNCHER[1:], *from_ptx).stderr
+    assert "regfit.integrations.job" in imports
+    assert not [name for name in ("typer", "tomlkit", "regfit.search", "regfit.ptx") if name in imports]
+
+
+def damaged_entries():
+    return [p for p in cache.directory().iterdir() if p.suffix != ".tmp" and cache.load(p.name) is None]
+
+
+def test_eight_builds_share_one_cache(write_rule, from_ptx, project, monkeypatch):
+    write_rule()
+    monkeypatch.setenv("REGFIT_CACHE_DIR", str(project / "cache é"))
+    builds = [subprocess.Popen([*LAUNCHER, *from_ptx, "-o", f"{n}.cubin"]) for n in range(8)]
+    assert [build.wait() for build in builds] == [0] * 8
+    assert len({Path(f"{n}.cubin").read_bytes() for n in range(8)}) == 1
+    assert is_fitted("0.cubin")
+    assert damaged_entries() == []
+
+
+@pytest.mark.parametrize(
+    ("kill", "number"), [(os.killpg, signal.SIGKILL), (os.kill, signal.SIGKILL), (os.kill, signal.SIGTERM)]
+)
+def test_a_build_killed_in_its_search_leaves_nothing_broken(
+    write_rule, from_ptx, project, monkeypatch, kill, number
+):
+    write_rule()
+    monkeypatch.setenv("REGFIT_CACHE_DIR", str(project / "cache"))
+    with subprocess.Popen([*LAUNCHER, *from_ptx], start_new_session=True, stderr=subprocess.PIPE) as build:
+        while len(list(project.glob("cache/*/*"))) < 3 and build.poll() is None:
+            time.sleep(0.005)
+        kill(build.pid, number)
+        build.communicate(timeout=60)  # until nvcc and the stand-in have gone too
+    assert build.returncode in (-number, 128 + number)
+    assert not Path("k.cubin").exists()
+    assert damaged_entries() == []
+    succeeds(*from_ptx)
+    assert is_fitted("k.cubin")
