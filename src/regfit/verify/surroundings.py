@@ -69,7 +69,7 @@ class Surroundings:
             raise Unproved(f"it reads {min(sizes)}, which added shared memory would change")
 
     def check_at_dynamic_base(self, array: Statement) -> None:
-        """ptxas aligns an extern array as the strictest one declared so far, so a later one may lie higher."""
+        """ptxas aligns an extern array as the strictest declared so far, so a later one may lie higher."""
         earlier = list(takewhile(lambda statement: statement is not array, self._module.statements))
         for statement in self.statements:
             is_dynamic = statement.name == ".extern" and any(
