@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from regfit.search.entry import fit
     from regfit.search.figures import Figures
     from regfit.search.results import FitResult, KernelFit
+    from regfit.tuning.kernels import tune_kernel
+    from regfit.tuning.programs import tune
+    from regfit.tuning.results import KernelTuning, TuneResult
 
 __all__ = [
     "Budget",
@@ -33,15 +36,19 @@ __all__ = [
     "KernelExplanation",
     "KernelFit",
     "KernelReport",
+    "KernelTuning",
     "RegfitError",
     "Report",
     "Residency",
     "ToolError",
+    "TuneResult",
     "build",
     "explain",
     "fit",
     "occupancy",
     "report",
+    "tune",
+    "tune_kernel",
 ]
 
 _HOMES = {
@@ -55,13 +62,17 @@ _HOMES = {
     "KernelExplanation": "regfit.diagnose.explaining.results",
     "KernelFit": "regfit.search.results",
     "KernelReport": "regfit.diagnose.results",
+    "KernelTuning": "regfit.tuning.results",
     "Report": "regfit.diagnose.results",
     "Residency": "regfit.diagnose.residency",
+    "TuneResult": "regfit.tuning.results",
     "build": "regfit.integrations.building",
     "explain": "regfit.diagnose.entry",
     "fit": "regfit.search.entry",
     "occupancy": "regfit.diagnose.residency",
     "report": "regfit.diagnose.entry",
+    "tune": "regfit.tuning.programs",
+    "tune_kernel": "regfit.tuning.kernels",
 }
 
 if not TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from regfit.cli import explain, fit, nvcc, occupancy, report
+from regfit.cli import explain, fit, nvcc, occupancy, report, tune
 from regfit.errors import RegfitError, printable
 
 BAD_INPUT = 2
@@ -23,6 +23,7 @@ app = typer.Typer(
 app.command()(report.report)
 app.command()(explain.explain)
 app.command()(fit.fit)
+app.command()(tune.tune)
 app.command()(occupancy.occupancy)
 
 

@@ -1,0 +1,78 @@
+"""`regfit tune`."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from regfit.cli import options
+from regfit.errors import InputError
+
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def tune(
+    context: typer.Context,
+    misplaced: Annotated[list[str] | None, typer.Argument(metavar="-- PROGRAM ARGS...", hidden=True)] = None,
+    kernel: options.Kernel = None,
+    top: Annotated[int, typer.Option(metavar="N", help="Without --kernel, tune the N costliest.")] = 3,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="ERROR", help="Accept this relative error in floats. Default: the same bits."),
+    ] = None,
+    seconds: Annotated[float, typer.Option(metavar="S", help="The time to spend on each kernel.")] = 40,
+    watch: Annotated[
+        float | None,
+        typer.Option(metavar="S", help="For a long program: rank for S seconds, and stop it once tuned."),
+    ] = None,
+    no_shared: Annotated[bool, typer.Option("--no-shared", help="Add no shared memory.")] = False,
+    save: Annotated[
+        bool, typer.Option("--save", help="Add the winners to regfit.toml, for `regfit nvcc` to apply.")
+    ] = False,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="--save to this file, not the nearest regfit.toml.")
+    ] = None,
+    ptxas: options.Ptxas = None,
+    json: options.Json = False,
+) -> int:
+    """Find the fastest register budget for a program's kernels, on a GPU.
+
+    The program runs twice, unmodified: once to rank its kernels, and once to time variants in the place of
+    a real launch. Its output is shown once; with --json it goes to standard error.
+    """
+    import regfit
+    from regfit.config.location import config_to_save
+    from regfit.config.saving import check_saveable
+    from regfit.render.document import print_document
+    from regfit.render.terminal import terminal
+    from regfit.render.tune import pausing_progress_bar, print_tune
+    from regfit.render.tune_document import tune_document
+
+    if misplaced:
+        raise InputError(f"put -- before the program: regfit tune -- {' '.join(misplaced)}")
+    destination = config_to_save(named=config) if save or config else None
+    if destination:
+        check_saveable(destination)
+    with pausing_progress_bar() as progress:
+        result = regfit.tune(
+            options.passed_on(context),
+            kernel=kernel,
+            top=top,
+            tolerance=tolerance,
+            seconds=seconds,
+            watch=watch,
+            use_shared=not no_shared,
+            ptxas=ptxas,
+            stdout=sys.__stderr__.fileno() if json and sys.__stderr__ else None,
+            progress=progress,
+        )
+    if not json:
+        print_tune(terminal(), result, offers_saving=destination is None)
+    saved = result.save(destination) if destination else None
+    if json:
+        print_document(tune_document(result, saved))
+    elif destination:
+        typer.echo(f"Saved in {saved}" if saved else "Nothing was saved, since no variant beat the default.")
+    return INTERRUPTED if result.interrupted else 1 if result.findings else 0

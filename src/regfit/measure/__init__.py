@@ -1,0 +1,1 @@
+"""Replay a kernel launch on a GPU, time it, and compare the memory that it leaves."""

@@ -1,0 +1,97 @@
+"""One launch of a kernel, in a form that can be made again with any function."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from regfit.measure.driver import WORD_BYTES, Call, Driver, call, words
+
+Dimensions = tuple[int, int, int]
+
+_CONFIG = struct.Struct("<7I4xQQI4x")
+_HELD = struct.Struct(f"<{_CONFIG.size}s4Q")
+_ATTRIBUTE = struct.Struct("<I4x64s")
+_COOPERATIVE = 2
+# These tie the launch to the program's other work: programmatic serialisation, events, graph nodes.
+_NOT_REPLAYED = frozenset({6, 7, 12, 13})
+_BUFFER_POINTER, _BUFFER_SIZE = 1, 2
+
+
+class Shape(NamedTuple):
+    grid: Dimensions
+    block: Dimensions
+    dynamic_shared_bytes: int
+
+    @property
+    def threads(self) -> int:
+        return prod(self.block)
+
+    @classmethod
+    def of(cls, numbers: Sequence[int]) -> "Shape":
+        gx, gy, gz, bx, by, bz, dynamic = numbers
+        return cls((gx, gy, gz), (bx, by, bz), dynamic)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Addresses are in the driver's process."""
+
+    function: int
+    shape: Shape
+    stream: int
+    parameters: int
+    """The address of the table of pointers to the arguments. If it is 0, `extra` has them."""
+    extra: int = 0
+    attributes: tuple[bytes, ...] = ()
+
+    @classmethod
+    def held(cls, driver: Driver, described: bytes) -> "Launch":
+        """From the hook's `struct launch`."""
+        config, function, parameters, extra, is_cooperative = _HELD.unpack(described)
+        *shape, stream, table, count = _CONFIG.unpack(config)
+        given = _ATTRIBUTE.iter_unpack(driver.read(table, count * _ATTRIBUTE.size) if count else b"")
+        attributes = [_ATTRIBUTE.pack(kind, value) for kind, value in given if kind not in _NOT_REPLAYED]
+        if is_cooperative:
+            attributes.append(_ATTRIBUTE.pack(_COOPERATIVE, words(1)))
+        return cls(function, Shape.of(shape), stream, parameters, extra, tuple(attributes))
+
+    @classmethod
+    def of(
+        cls, driver: Driver, function: int, shape: Shape, stream: int, arguments: Sequence[bytes]
+    ) -> "Launch":
+        return cls(function, shape, stream, driver.place(words(*map(driver.place, arguments), 0)))
+
+    @property
+    def is_cooperative(self) -> bool:
+        attributes = map(_ATTRIBUTE.unpack, self.attributes)
+        return any(kind == _COOPERATIVE and value[0] for kind, value in attributes)
+
+    def call(self, driver: Driver, function: int | None = None) -> Call:
+        table = driver.place(b"".join(self.attributes)) if self.attributes else 0
+        grid, block, dynamic = self.shape
+        config = _CONFIG.pack(*grid, *block, dynamic, self.stream, table, len(self.attributes))
+        return call("cuLaunchKernelEx", config, function or self.function, self.parameters, self.extra)
+
+    def argument_words(self, driver: Driver, sizes: Sequence[int]) -> set[int]:
+        """Every word of the arguments that could be a pointer, whatever structure it is in."""
+        if self.parameters:
+            arguments = list(map(driver.read, driver.read_words(self.parameters, len(sizes)), sizes))
+        else:
+            arguments = [self._packed_arguments(driver)]
+        return {
+            int.from_bytes(argument[at : at + WORD_BYTES], "little")
+            for argument in arguments
+            for at in range(0, len(argument) - WORD_BYTES + 1, WORD_BYTES // 2)
+        }
+
+    def _packed_arguments(self, driver: Driver) -> bytes:
+        settings: dict[int, int] = {}
+        at = self.extra
+        while at and (key := driver.read_words(at, 1)[0]):
+            settings[key] = driver.read_words(at + WORD_BYTES, 1)[0]
+            at += 2 * WORD_BYTES
+        if not settings:
+            return b""
+        return driver.read(settings[_BUFFER_POINTER], driver.read_words(settings[_BUFFER_SIZE], 1)[0])

@@ -1,0 +1,149 @@
+"""The memory that a program has allocated, and which of it a launch can reach."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from regfit.measure.driver import WORD_BYTES, Driver, call, status_of
+from regfit.measure.sweeps import PIECE_BYTES, Span, Sweeps
+
+_CONTEXT, _MEMORY_TYPE, _DEVICE_POINTER, _IS_MANAGED, _DEVICE, _ACCESS = 1, 2, 3, 8, 9, 16
+_ASKED = (_CONTEXT, _MEMORY_TYPE, _DEVICE_POINTER, _IS_MANAGED, _DEVICE, _ACCESS)
+_ON_HOST = 1
+_READ_WRITE = 3
+_LOWEST_ADDRESS = 1 << 16
+
+
+class Home(Enum):
+    """Only this GPU's own memory can be written and restored with nobody seeing it."""
+
+    DEVICE = "device memory"
+    HOST = "host-mapped memory"
+    MANAGED = "managed memory"
+    PEER = "the memory of another GPU or context"
+    SHARED = "memory that is shared with another process"
+
+
+class Region(NamedTuple):
+    start: int
+    size: int
+    home: Home = Home.DEVICE
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+    def pieces(self) -> Iterator["Region"]:
+        for start in range(self.start, self.end, PIECE_BYTES):
+            yield Region(start, min(PIECE_BYTES, self.end - start))
+
+
+@dataclass
+class Ledger:
+    """What has been allocated, as far as regfit was told."""
+
+    sizes: dict[int, int] = field(default_factory=dict)
+    shared_addresses: set[int] = field(default_factory=set)
+    shared_handles: set[int] = field(default_factory=set)
+    handles: dict[int, int] = field(default_factory=dict)
+    """For memory that the program mapped itself, by address."""
+
+    def add(self, start: int, size: int, handle: int = 0) -> None:
+        self.sizes[start] = size
+        if handle:
+            self.handles[start] = handle
+
+    def remove(self, start: int, size: int) -> None:
+        """One call can undo several mappings."""
+        for address in [a for a in self.handles if start <= a < start + size] if size else [start]:
+            self.sizes.pop(address, None)
+            self.handles.pop(address, None)
+            self.shared_addresses.discard(address)
+
+    def is_shared(self, start: int, size: int) -> bool:
+        by_handle = start in self.handles and self.handles[start] in self.shared_handles
+        return by_handle or any(start <= address < start + size for address in self.shared_addresses)
+
+
+def survey(driver: Driver, ledger: Ledger, pointers: Iterable[int]) -> list[Region]:
+    """The ledger's memory that still exists, and any other that the pointers lead to. Sorted and disjoint."""
+    known = _described(driver, ledger, ledger.sizes)
+    strays = [p for p in (*pointers, *ledger.shared_addresses) if region_at(known, p) is None]
+    return merged([*known, *_described(driver, ledger, _allocations_at(driver, strays))])
+
+
+def _allocations_at(driver: Driver, pointers: Iterable[int]) -> dict[int, int]:
+    asked = {p: (bytearray(WORD_BYTES), bytearray(WORD_BYTES)) for p in pointers if p >= _LOWEST_ADDRESS}
+    results = driver.invoke([call("cuMemGetAddressRange_v2", *answers, p) for p, answers in asked.items()])
+    found = (
+        answers for answers, result in zip(asked.values(), results, strict=True) if not status_of(result)
+    )
+    return {int.from_bytes(start, "little"): int.from_bytes(size, "little") for start, size in found}
+
+
+def _described(driver: Driver, ledger: Ledger, sizes: dict[int, int]) -> list[Region]:
+    context, device = driver.get("cuCtxGetCurrent"), driver.get("cuCtxGetDevice")
+    answers = {start: {number: bytearray(WORD_BYTES) for number in _ASKED} for start in sizes}
+    driver.invoke(
+        [
+            call("cuPointerGetAttribute", answer, number, start)
+            for start, wanted in answers.items()
+            for number, answer in wanted.items()
+        ]
+    )
+    regions = []
+    for start, size in sizes.items():
+        facts = {number: int.from_bytes(answer, "little") for number, answer in answers[start].items()}
+        home = _home(facts, context, device)
+        if home is Home.DEVICE and start in ledger.handles and facts[_ACCESS] != _READ_WRITE:
+            continue
+        if home and size:
+            # Registered host memory can have another address on the device.
+            address = facts[_DEVICE_POINTER] or start
+            regions.append(Region(address, size, Home.SHARED if ledger.is_shared(start, size) else home))
+    return merged(regions)
+
+
+def _home(facts: dict[int, int], context: int, device: int) -> Home | None:
+    """None for an address that is not allocated, about which every fact is left at 0."""
+    if not facts[_MEMORY_TYPE]:
+        return None
+    if facts[_IS_MANAGED]:
+        return Home.MANAGED
+    if facts[_MEMORY_TYPE] == _ON_HOST:
+        return Home.HOST
+    # Pools and mappings belong to no context.
+    return Home.DEVICE if facts[_DEVICE] == device and facts[_CONTEXT] in (0, context) else Home.PEER
+
+
+def merged(regions: Iterable[Region]) -> list[Region]:
+    """Neighbours are joined too, since one array can span several mappings."""
+    result: list[Region] = []
+    for region in sorted(regions, key=lambda region: region.start):
+        last = result[-1] if result else None
+        if last and (region.start < last.end or (region.start == last.end and region.home is last.home)):
+            home = region.home if last.home is Home.DEVICE else last.home
+            result[-1] = Region(last.start, max(last.end, region.end) - last.start, home)
+        else:
+            result.append(region)
+    return result
+
+
+def region_at(regions: Sequence[Region], address: int) -> Region | None:
+    index = bisect_right(regions, address, key=lambda region: region.start) - 1
+    return regions[index] if index >= 0 and address < regions[index].end else None
+
+
+def reachable(sweeps: Sweeps, regions: Sequence[Region], pointers: Iterable[int]) -> list[Region]:
+    """Those that the pointers lead to, directly or through pointers in device memory."""
+    table = [Span(region.start, 0, region.size) for region in regions]
+    reached: set[Region] = set()
+    fresh = {region for pointer in pointers if (region := region_at(regions, pointer))}
+    while fresh:
+        reached |= fresh
+        pieces = (piece for region in fresh if region.home is Home.DEVICE for piece in region.pieces())
+        found = sweeps.pointees([Span(piece.start, 0, piece.size) for piece in pieces], table)
+        fresh = {regions[index] for index in found} - reached
+    return [region for region in regions if region in reached]

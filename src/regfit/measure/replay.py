@@ -1,0 +1,185 @@
+"""Run variants in the place of one launch, and leave the device's memory as it was."""
+
+import random
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from regfit.errors import RegfitError
+from regfit.measure.channel import Disconnected
+from regfit.measure.driver import Call, Driver, DriverError, call
+from regfit.measure.functions import Loaded, Loader, function_of, usage_of
+from regfit.measure.hazards import Unreplayable, check_code, float_formats, parameters_of
+from regfit.measure.launch import Launch
+from regfit.measure.regions import Home, Ledger, Region, reachable, survey
+from regfit.measure.snapshot import Difference, Snapshot, free_bytes
+from regfit.measure.sweeps import Span, Sweeps
+from regfit.ptx.linkage import Needs
+
+_SAMPLES_AT_ONCE = 16
+
+
+class Faulted(RegfitError):
+    """A kernel faulted or hung. The CUDA context is lost, and with it the program's device memory."""
+
+
+class Refused(Exception):
+    """The driver would not load or launch a variant. No harm is done."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What a comparison looks at."""
+
+    compared_bytes: int
+    changed_bytes: int
+    """The pieces of it in which the original changes something."""
+    is_all: bool
+    """All device memory that regfit knows of. Otherwise there was room only for what the arguments reach."""
+    float_formats: tuple[str, ...]
+
+
+@contextmanager
+def replaying(
+    driver: Driver, launch: Launch, needs: Needs, ledger: Ledger, host_adapts: bool = False
+) -> Iterator["Replay"]:
+    """Raises Unreplayable, with the memory as it was, if the launch cannot be replayed safely."""
+    check_code(needs)
+    with _faults(), ExitStack() as undo:
+        try:
+            driver.do("cuCtxSynchronize")
+            yield Replay(driver, launch, needs, ledger, host_adapts, undo)
+        except DriverError as error:
+            # If this left the context unusable, undoing fails too, and that is a fault.
+            raise Unreplayable(f"The driver refused a step of the replay: {error}.") from None
+        except (Faulted, Disconnected):
+            undo.pop_all()
+            raise
+        except (KeyboardInterrupt, SystemExit):
+            if not driver.survives_interruption:
+                undo.pop_all()
+            raise
+
+
+@contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except (DriverError, Disconnected) as error:
+        raise Faulted(str(error)) from None
+
+
+class Replay:
+    def __init__(
+        self, driver: Driver, launch: Launch, needs: Needs, ledger: Ledger, host_adapts: bool, undo: ExitStack
+    ) -> None:
+        self._driver = driver
+        self._launch = launch
+        self._host_adapts = host_adapts
+        self._undo = undo
+        function = function_of(driver, launch.function)
+        self.original = Loaded(launch.function)
+        self.usage = usage_of(driver, function)
+        self._loader = Loader(driver, function, needs.functions[0].name, needs.variables)
+        self._sweeps = Sweeps(driver, launch.stream)
+        undo.callback(self._sweeps.close)
+        self._events = [(self._event(), self._event()) for _ in range(_SAMPLES_AT_ONCE)]
+        self._shuffler = random.Random(0)
+        regions, is_all = self._regions(needs, ledger)
+        formats = float_formats(needs)
+        self._snapshot = snapshot = Snapshot(self._sweeps, regions, formats)
+        undo.callback(snapshot.close)
+        try:
+            self._run(self.original)
+        except Refused as refusal:
+            raise Unreplayable(f"The driver refuses the program's own launch: {refusal}.") from None
+        snapshot.learn()
+        self.coverage = Coverage(snapshot.saved_bytes, snapshot.changed_bytes, is_all, formats)
+
+    def load(self, cubin: bytes) -> Loaded:
+        try:
+            loaded = self._loader.load(cubin, self._host_adapts)
+        except DriverError as error:
+            raise Refused(str(error)) from None
+        self._undo.callback(self._driver.do, "cuModuleUnload", loaded.module)
+        return loaded
+
+    def check(self, code: Loaded) -> Difference:
+        """One run from the saved state. Only code that has been checked may be timed."""
+        self._run(code)
+        with _faults():
+            return self._snapshot.difference()
+
+    def time(self, codes: Sequence[Loaded], repeats: int) -> list[list[float]]:
+        """Milliseconds. The codes take turns in random order, so that a drifting clock favours none."""
+        turns = [n for _ in range(repeats) for n in self._shuffler.sample(range(len(codes)), len(codes))]
+        times: list[list[float]] = [[] for _ in codes]
+        with _faults():
+            for start in range(0, len(turns), _SAMPLES_AT_ONCE):
+                batch = turns[start : start + _SAMPLES_AT_ONCE]
+                for turn, milliseconds in zip(batch, self._samples([codes[n] for n in batch]), strict=True):
+                    times[turn].append(milliseconds)
+        return times
+
+    def _samples(self, codes: Sequence[Loaded]) -> list[float]:
+        driver, stream = self._driver, self._launch.stream
+        events = self._events[: len(codes)]
+        for code, (start, stop) in zip(codes, events, strict=True):
+            driver.run(
+                *self._preparing(code),
+                self._sweeps.lingering(),
+                call("cuEventRecord", start, stream),
+                self._launch.call(driver, code.function),
+                call("cuEventRecord", stop, stream),
+            )
+        times = [bytearray(4) for _ in codes]
+        for time, (start, stop) in zip(times, events, strict=True):
+            driver.run(call("cuEventSynchronize", stop), call("cuEventElapsedTime", time, start, stop))
+        return [struct.unpack("<f", time)[0] for time in times]
+
+    def _run(self, code: Loaded) -> None:
+        driver = self._driver
+        with _faults():
+            driver.run(*self._preparing(code))
+            try:
+                driver.run(self._launch.call(driver, code.function))
+            except DriverError as error:
+                driver.do("cuCtxSynchronize")  # fails too if the context is lost
+                raise Refused(str(error)) from None
+            driver.run(*self._sweeps.copying(_in_pieces(code.outputs)), call("cuCtxSynchronize"))
+
+    def _preparing(self, code: Loaded) -> list[Call]:
+        # Only the driver's own copy tells the GPU that its cached constants are stale.
+        stream = self._launch.stream
+        copies = (call("cuMemcpyDtoDAsync_v2", v.target, v.source, v.size, stream) for v in code.variables)
+        return [*self._snapshot.restoring(), *copies]
+
+    def _event(self) -> int:
+        event = self._driver.get("cuEventCreate", 0)
+        self._undo.callback(self._driver.do, "cuEventDestroy_v2", event)
+        return event
+
+    def _regions(self, needs: Needs, ledger: Ledger) -> tuple[list[Region], bool]:
+        variables = {region.start: region.size for region in self._loader.variables.values()}
+        pointers = self._launch.argument_words(self._driver, [p.size for p in parameters_of(needs)])
+        pointers |= variables.keys()
+        regions = survey(self._driver, replace(ledger, sizes=variables | ledger.sizes), pointers)
+        reached = reachable(self._sweeps, regions, pointers)
+        if foreign := next((region.home for region in reached if region.home is not Home.DEVICE), None):
+            raise Unreplayable(
+                f"It can reach {foreign.value}, where others could see what a replay writes.",
+                "To tune it, give it plain device memory (cudaMalloc).",
+            )
+        own = [region for region in regions if region.home is Home.DEVICE]
+        # What the original changes is kept a second time, and that lies within what it can reach.
+        fits = sum(region.size for region in (*own, *reached)) <= free_bytes(self._driver)
+        return (own, True) if fits else (reached, len(reached) == len(own))
+
+
+def _in_pieces(spans: Sequence[Span]) -> list[Span]:
+    return [
+        Span(piece.start, span.source + piece.start - span.target, piece.size)
+        for span in spans
+        for piece in Region(span.target, span.size).pieces()
+    ]

@@ -1,0 +1,157 @@
+"""The result of `tune`, for a terminal."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from rich.console import Console
+from rich.text import Text
+
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.wording import counted, listed
+from regfit.render.columns import Column, Grid
+from regfit.render.names import labels
+from regfit.render.progress import progress_bar
+from regfit.render.terminal import plain, print_advice, print_findings, print_lines
+from regfit.render.tune_chart import chart, duration
+from regfit.tuning.results import KernelTuning, TuneResult, Variant
+
+_RANKED = 8
+_INDENT = Text("  ")
+_LONGEST_LABEL = 60
+
+
+@contextmanager
+def pausing_progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """An empty text takes the bar away, so that the tuned program can print."""
+    with ExitStack() as shown:
+        bars: list[Callable[[str, int, int], None]] = []
+
+        def report(what: str, done: int, total: int) -> None:
+            if not what:
+                bars.clear()
+                shown.close()
+                return
+            if not bars:
+                bars.append(shown.enter_context(progress_bar()))
+            bars[0](what, done, total)
+
+        yield report
+
+
+def print_tune(console: Console, result: TuneResult, offers_saving: bool) -> None:
+    names = labels(line.demangled for line in result.ranking)
+    if result.ranking:
+        console.print()
+        _print_ranking(console, result, names)
+    for kernel in result.kernels:
+        console.print()
+        console.print(plain(names[kernel.demangled], "bold"), soft_wrap=True)
+        _print_kernel(console, kernel)
+    console.print()
+    print_findings(console, result.findings)
+    if any(kernel.best for kernel in result.kernels):
+        console.print(
+            f"If every launch gains alike, the program's kernels get {result.speed_up:.2f}× faster."
+        )
+        if offers_saving:
+            console.print("With --save, the winners go into regfit.toml, for the build to apply.")
+    for tool in dict.fromkeys(kernel.ptxas for kernel in result.kernels if kernel.ptxas):
+        console.print(plain(f"Used {tool}", "dim"), soft_wrap=True)
+
+
+def _print_ranking(console: Console, result: TuneResult, names: dict[str, str]) -> None:
+    total = sum(line.milliseconds for line in result.ranking)
+    console.print(plain(f"Kernels took {duration(total)} on {result.device}", "bold"))
+    rows = []
+    for line in result.ranking[:_RANKED]:
+        label = plain(names[line.demangled])
+        label.truncate(_LONGEST_LABEL, overflow="ellipsis")
+        cells = (f"{line.share:.1%}", duration(line.milliseconds), f"{line.launches:,}")
+        rows.append([*map(Text, cells), label])
+    grid = Grid([*(Column(title, True) for title in ("share", "time", "launches")), Column("kernel")], rows)
+    print_lines(console, (_INDENT + line for line in (grid.header(), *map(grid.line, rows))))
+    if rest := result.ranking[_RANKED:]:
+        console.print(
+            f"  {sum(line.share for line in rest):.1%} in {counted(len(rest), 'other')}", style="dim"
+        )
+
+
+def _print_kernel(console: Console, kernel: KernelTuning) -> None:
+    findings = kernel.findings
+    if kernel.default is None:
+        for finding in findings:
+            print_advice(console, replace(finding, message=f"Skipped. {finding.message}"))
+        return
+    _paragraph(console, _verdict(kernel, kernel.default))
+    console.print()
+    print_lines(console, (_INDENT + line for line in chart(kernel, console.width - len(_INDENT))))
+    console.print()
+    if kernel.best:
+        print_advice(console, _what_won(kernel.best))
+        print_lines(console, [Text("    ") + plain(kernel.best.attribute or kernel.best.recipe, "cyan")])
+    _paragraph(console, plain(" ".join(_method(kernel)), "dim"))
+    for finding in findings:
+        print_advice(console, finding)
+
+
+def _paragraph(console: Console, text: Text) -> None:
+    print_lines(console, (_INDENT + line for line in text.wrap(console, console.width - len(_INDENT))))
+
+
+def _verdict(kernel: KernelTuning, default: Variant) -> Text:
+    before = f"{_spread(default)} at {default.registers} registers"
+    share = "" if kernel.share is None else f" It takes {kernel.share:.0%} of the kernels' time."
+    if kernel.best:
+        after = f"{_spread(kernel.best)} at {kernel.best.registers}"
+        return Text.assemble((f"{kernel.speed_up:.2f}× faster", "bold green"), f": {before}, {after}.{share}")
+    if kernel.verdict == "unfinished":
+        return Text.assemble(("Unfinished", "bold yellow"), f": these times are first looks.{share}")
+    return Text.assemble(("Keep the default", "bold"), f": nothing beats {before} by more than noise.{share}")
+
+
+def _spread(variant: Variant) -> str:
+    timing = variant.timing
+    half = (timing.upper_quartile - timing.lower_quartile) / 2 / timing.median
+    return f"{duration(timing.median)} ±{half:.1%}"
+
+
+def _what_won(best: Variant) -> Finding:
+    if best.attribute is None:
+        spills = f"spills {best.spill_bytes:,} bytes" if best.spill_bytes else "spills nothing"
+        shared = (
+            f" and adds {best.added_shared_bytes:,} bytes of shared memory" if best.added_shared_bytes else ""
+        )
+        return Finding("", f"The winner {spills}{shared}. Its recipe is")
+    where = "to the kernel's declaration" if best.attribute.startswith("__") else "to the launch"
+    return Finding("", f"No rewriting is needed. Add this {where}:")
+
+
+def _method(kernel: KernelTuning) -> Iterator[str]:
+    coverage, shape, default = kernel.coverage, kernel.shape, kernel.default
+    assert coverage and shape and default
+    dynamic = f", {shape.dynamic_shared_bytes:,} dynamic shared bytes" if shape.dynamic_shared_bytes else ""
+    yield (
+        f"Ran {counted(len(kernel.variants), 'variant')} in {kernel.seconds:.0f} s, at a launch with grid "
+        f"{_dimensions(shape.grid)} and block {_dimensions(shape.block)}{dynamic}."
+    )
+    if kernel.verdict != "unfinished":
+        yield f"The verdict is the median of {default.timing.runs} fresh runs each, ± half their middle half."
+    what = "all device memory" if coverage.is_all else "the device memory that the arguments reach"
+    how = "bit for bit"
+    if kernel.tolerance is not None and coverage.float_formats:
+        how = f"as {listed(coverage.float_formats)} within {kernel.tolerance:g}"
+    rejected = sum(not variant.accepted for variant in kernel.variants)
+    yield f"Compared {what} ({_size(coverage.compared_bytes)}) {how}: {rejected or 'none'} rejected."
+    if kernel.best_rejected:
+        yield f"The best of those ran at {kernel.speed_up_of(kernel.best_rejected):.2f}× the default's speed."
+    if kernel.best and not kernel.best.identical:
+        yield f"The winner differs by {kernel.best.error:.1e}."
+
+
+def _dimensions(sizes: Sequence[int]) -> str:
+    return "×".join(map(str, sizes)).removesuffix("×1").removesuffix("×1")
+
+
+def _size(count: int) -> str:
+    return f"{count / (1 << 20):,.0f} MiB" if count >= 1 << 20 else f"{count:,} bytes"

@@ -1,0 +1,48 @@
+"""The result of `tune` as JSON."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+
+from regfit.tuning.results import KernelTuning, TuneResult, Variant
+
+
+def tune_document(result: TuneResult, saved: Path | None) -> dict[str, object]:
+    names = [kernel.name for kernel in result.kernels if kernel.rule]
+    return {
+        "command": result.command,
+        "device": result.device,
+        "findings": [asdict(finding) for finding in result.findings],
+        "speed_up": result.speed_up,
+        "ranking": [asdict(line) for line in result.ranking],
+        "kernels": [_kernel_fields(kernel) for kernel in result.kernels],
+        "saved": saved and {"file": str(saved), "kernels": names},
+    }
+
+
+def _kernel_fields(kernel: KernelTuning) -> dict[str, object]:
+    chosen = kernel.best or kernel.default
+    finalists = ("default", "best", "best_knobs", "best_rejected")
+    return {
+        "name": kernel.name,
+        "demangled": kernel.demangled,
+        "arch": kernel.arch,
+        "verdict": kernel.verdict,
+        "findings": [asdict(finding) for finding in kernel.findings],
+        "share": kernel.share,
+        "launches": kernel.launches,
+        "launch": kernel.shape and kernel.shape._asdict(),
+        "speed_up": kernel.speed_up if kernel.verdict in ("faster", "keep-default") else None,
+        "registers": chosen and chosen.registers,
+        "recipe": chosen and chosen.recipe,
+        "comparison": kernel.coverage and {**asdict(kernel.coverage), "tolerance": kernel.tolerance},
+        "seconds": kernel.seconds,
+        "ptxas": kernel.ptxas,
+        **{name: _variant_fields(getattr(kernel, name)) for name in finalists},
+        "variants": [_variant_fields(variant) for variant in kernel.variants],
+    }
+
+
+def _variant_fields(variant: Variant | None) -> dict[str, object] | None:
+    # JSON has no infinity.
+    return variant and asdict(variant) | {"error": variant.error if math.isfinite(variant.error) else None}

@@ -1,0 +1,1 @@
+"""Find the fastest variant of a kernel by timing candidates in the place of one of its real launches."""

@@ -1,0 +1,195 @@
+"""Build and prove the variants of one kernel, a job at a time. No GPU is needed."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+
+from regfit.binary import kernel_code
+from regfit.hardware import Architecture, cap_for_bounds, lowest_useful_cap, occupancy, staircase
+from regfit.measure.launch import Shape
+from regfit.ptx.reader import parse_module
+from regfit.rewrite.base import CodePass
+from regfit.rewrite.bounds import Bounds
+from regfit.search.assembler import Assembler
+from regfit.search.budget import Budget
+from regfit.search.figures import Figures, figures_of
+from regfit.search.goal import goal_for
+from regfit.search.recipe import Recipe, UsageLevel
+from regfit.search.space import Point, Space
+from regfit.search.subject import Subject
+from regfit.toolchain import AssemblyError
+from regfit.verify import Unproved
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that another process needs to build the candidates."""
+
+    ptx: str = field(repr=False)
+    name: str
+    assembler: Assembler
+    device: Architecture
+    shape: Shape
+    """Of the launch that is timed."""
+    most_threads: int
+    most_dynamic_bytes: int
+    """Over all launches, each of which a variant must still allow."""
+    use_shared: bool = True
+    is_alone: bool = True
+    """Its module has no other kernel, whose code a ptxas flag would change too."""
+    is_triton: bool = False
+
+    def budget(self, cap: int) -> Budget:
+        return Budget(
+            registers=cap,
+            threads=self.most_threads,
+            dynamic_smem=self.most_dynamic_bytes,
+            use_shared=self.use_shared,
+            spend=True,
+        )
+
+    def blocks(self, registers: int, shared_bytes: int) -> int:
+        threads, dynamic = self.shape.threads, self.shape.dynamic_shared_bytes
+        return occupancy(self.device, threads, registers, shared_bytes, dynamic).blocks_per_sm
+
+    def caps(self, shared_bytes: int) -> list[int]:
+        """The top of every occupancy step, from the most registers down."""
+        steps = staircase(self.device, self.shape.threads, shared_bytes + self.shape.dynamic_shared_bytes)
+        most = cap_for_bounds(self.device, self.most_threads, 1)
+        tops = {min(step.most_registers, most) for step in steps if step.blocks_per_sm}
+        return sorted((cap for cap in tops if cap >= lowest_useful_cap(self.device)), reverse=True)
+
+
+class Stage(Enum):
+    UNCAPPED = "uncapped"
+    KNOBS = "knobs"
+    SEEDS = "seeds"
+    NEAR = "near"
+    FAR = "far"
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: Stage
+    cap: int | None = None
+    point: Point | None = None
+    """For NEAR and FAR, where to look around."""
+    part: int = 0
+    parts: int = 1
+    """The job is to build one of this many slices of the stage."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """It has been proved to compute what the original does."""
+
+    recipe: Recipe
+    cap: int | None
+    point: Point | None
+    figures: Figures
+    attribute: str | None
+    code: bytes = field(repr=False)
+    """Equal for candidates that would run alike."""
+    cubin: bytes = field(repr=False)
+
+    @property
+    def is_rewritten(self) -> bool:
+        return self.recipe.uses(CodePass)
+
+    @property
+    def complexity(self) -> tuple[bool, bool, int]:
+        return self.is_rewritten, self.attribute is None, len(self.recipe.passes)
+
+
+def code_digest(cubin: bytes, name: str, registers: int) -> bytes:
+    return hashlib.sha256(kernel_code(cubin)[name] + registers.to_bytes(2)).digest()
+
+
+class Builder:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._spaces: dict[int, Space] = {}
+        self._built: set[Recipe] = set()
+
+    @cached_property
+    def subject(self) -> Subject:
+        problem = self.problem
+        return Subject(parse_module(problem.ptx, problem.assembler.source), problem.name, problem.assembler)
+
+    def build(self, job: Job) -> Iterator[Candidate]:
+        space = self._space(job.cap or self.problem.assembler.arch.max_registers_per_thread)
+        for point, recipe in self._recipes(job, space):
+            if recipe not in self._built and (self.problem.is_alone or not recipe.ptxas_flags):
+                self._built.add(recipe)
+                if candidate := self._candidate(recipe, job.cap, point, space):
+                    yield candidate
+
+    def _space(self, cap: int) -> Space:
+        if cap not in self._spaces:
+            self._spaces[cap] = Space(self.subject, goal_for(self.subject, self.problem.budget(cap)))
+        return self._spaces[cap]
+
+    def _recipes(self, job: Job, space: Space) -> Iterator[tuple[Point | None, Recipe]]:
+        if job.stage is Stage.UNCAPPED:
+            yield None, Recipe()
+        if job.stage in (Stage.UNCAPPED, Stage.KNOBS):
+            # Without a block size ptxas allocates otherwise, and any launch stays valid.
+            bare = Recipe((Bounds(job.cap),) if job.cap else ())
+            yield from ((None, r) for r in (bare, *(bare.then(UsageLevel(level)) for level in space.levels)))
+        points = self._points(job, space)
+        first, end = (len(points) * part // job.parts for part in (job.part, job.part + 1))
+        yield from ((point, space.recipe(point)) for point in points[first:end])
+
+    def _points(self, job: Job, space: Space) -> list[Point]:
+        point = job.point or Point()
+        match job.stage:
+            case Stage.UNCAPPED:
+                return []
+            case Stage.KNOBS:
+                return [*space.knobs()]
+            case Stage.SEEDS:
+                return [*space.seeds()]
+            case Stage.NEAR:
+                return [*space.near(point), *(replace(point, level=level) for level in (None, *space.levels))]
+            case Stage.FAR:
+                return [*space.far(point)]
+
+    def _candidate(
+        self, recipe: Recipe, cap: int | None, point: Point | None, space: Space
+    ) -> Candidate | None:
+        subject = self.subject
+        try:
+            assembly = subject.assemble(recipe)
+            figures = figures_of(assembly, subject, space.goal)
+            # ptxas's own spilling to shared memory heeds neither the resident blocks nor the dynamic region.
+            if point and figures.shared_bytes > subject.own_shared_bytes + space.goal.room:
+                return None
+            subject.variants.prove(recipe)
+        except (AssemblyError, Unproved):
+            return None
+        code = code_digest(assembly.cubin, subject.name, figures.registers)
+        return Candidate(recipe, cap, point, figures, self._attribute(recipe, code), code, assembly.cubin)
+
+    def _attribute(self, recipe: Recipe, code: bytes) -> str | None:
+        if len(recipe.passes) != 1 or not isinstance(bounds := recipe.passes[0], Bounds):
+            return None
+        if self.problem.is_triton:
+            return None if bounds.blocks else f"maxnreg={bounds.registers}"
+        if bounds.blocks:
+            return (
+                f"__launch_bounds__({bounds.threads}, {bounds.blocks})"
+                if self._bounds_give(recipe, code)
+                else None
+            )
+        # CUDA C++ refuses a kernel that has both attributes.
+        return None if self.subject.function.most_threads else f"__maxnreg__({bounds.registers})"
+
+    def _bounds_give(self, recipe: Recipe, code: bytes) -> bool:
+        """Whether launch bounds give this code without the `.maxnreg` that a recipe puts beside them."""
+        module, name = self.subject.variants.module(recipe), self.subject.name
+        kernel = module.function(name)
+        bounded = replace(kernel, directives=[d for d in kernel.directives if d.name != ".maxnreg"])
+        assembly = self.subject.assembler(module.with_functions(bounded).text)
+        return code_digest(assembly.cubin, name, assembly.kernels[name].registers) == code

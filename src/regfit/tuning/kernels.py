@@ -1,0 +1,179 @@
+"""`regfit.tune_kernel`: the same search, for a kernel and arguments that are in this process."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from regfit.diagnose.wording import listed
+from regfit.errors import InputError
+from regfit.integrations.building import _as_ptx as as_ptx
+from regfit.measure.driver import Driver, LocalDriver, call, text
+from regfit.measure.functions import variable_in
+from regfit.measure.hazards import Unreplayable, parameters_of
+from regfit.measure.launch import Dimensions, Launch, Shape
+from regfit.measure.regions import Ledger
+from regfit.measure.replay import Faulted
+from regfit.ptx.linkage import needs_of
+from regfit.ptx.reader import parse_module
+from regfit.ptx.syntax import Module
+from regfit.search.fitting import Progress
+from regfit.toolchain import demangle, find_tool
+from regfit.toolchain.patterns import matches_kernel
+from regfit.tuning.arguments import host_bytes, memory_of, packed
+from regfit.tuning.contest import Contest, skipped_because
+from regfit.tuning.results import KernelTuning
+from regfit.tuning.settings import DEFAULT_SECONDS, Settings
+from regfit.tuning.sources import Source
+from regfit.tuning.targets import target_of
+
+_MOST_DYNAMIC_SHARED = 8
+_DEFAULT_STREAM = 0
+_POINTER_DEVICE = 9
+
+
+def tune_kernel(
+    code: object,
+    grid: int | Sequence[int],
+    block: int | Sequence[int],
+    arguments: Sequence[object],
+    *,
+    kernel: str | None = None,
+    dynamic_smem: int = 0,
+    variables: Mapping[str, object] | None = None,
+    also: Sequence[object] = (),
+    tolerance: float | None = None,
+    seconds: float = DEFAULT_SECONDS,
+    use_shared: bool = True,
+    ptxas: Path | str | None = None,
+    flags: Sequence[str] = (),
+    progress: Progress | None = None,
+) -> KernelTuning:
+    """Find the fastest register budget for one launch. The arrays are left as they were.
+
+    `code` is a `cupy.RawKernel`, or PTX or CUDA source as text or as a Path; `kernel` picks one of several.
+    `arguments` are CuPy or PyTorch arrays, numbers, and NumPy values or bytes for structures. `variables`
+    fills `__constant__` and `__device__` variables. `also` must name every array that the kernel reaches
+    only through a pointer in device memory, or what it writes there is not undone.
+    """
+    settings = Settings(tolerance, seconds, use_shared)
+    shape = Shape(_dimensions("grid", grid), _dimensions("block", block), dynamic_smem)
+    if dynamic_smem < 0:
+        raise InputError(f"dynamic_smem must be at least 0, not {dynamic_smem}")
+    driver, ledger = LocalDriver(), _ledger([*arguments, *also])
+    with _context(driver, ledger):
+        device = driver.architecture()
+        raw: Any = code if hasattr(code, "kernel") and hasattr(code, "options") else None
+        if raw:
+            code, kernel, flags = raw.code, raw.name, (*_cupy_flags(raw), *flags)
+        if not isinstance(code, str | bytes | os.PathLike) or not code:
+            raise InputError("give the kernel as a cupy.RawKernel, or as PTX or CUDA source")
+        ptx, _, flags = as_ptx(code, _specific(device.name, code), flags)
+        module = parse_module(ptx, "the PTX")
+        name = _chosen(module, kernel)
+        values = packed(arguments, parameters_of(needs_of(module, module.function(name))))
+        tool = find_tool("ptxas", Path(ptxas) if ptxas else None)
+        try:
+            target = target_of(module, name, Source(ptx, flags=(*flags,)), tool, device, shape, settings)
+        except Unreplayable as reason:
+            return KernelTuning(name, demangle([name])[name], "skipped", (skipped_because(reason),))
+        default = target.problem.assembler(target.problem.ptx).cubin
+        contest = Contest(target if raw else replace(target, cubin=default), settings, progress or _silent)
+        with _original(driver, raw, default, name, shape) as function:
+            _fill(driver, function, variables or {})
+            try:
+                contest.run(driver, Launch.of(driver, function, shape, _DEFAULT_STREAM, values), ledger)
+                result = contest.result()
+            except Unreplayable as reason:
+                result = contest.result(skipped_because(reason))
+            except Faulted as fault:
+                raise Faulted(f"{fault}; CUDA cannot be used again until this process is restarted") from None
+    return replace(result, cubin=result.cubin or default)
+
+
+def _silent(_what: str, _done: int, _total: int) -> None:
+    pass
+
+
+def _dimensions(what: str, given: int | Sequence[int]) -> Dimensions:
+    sizes = [*map(int, given)] if isinstance(given, Sequence) else [int(given)]
+    if not 1 <= len(sizes) <= 3 or not all(0 < size < 1 << 31 for size in sizes):
+        raise InputError(f"the {what} must be one to three positive numbers, not {given}")
+    x, y, z, *_ = (*sizes, 1, 1)
+    return x, y, z
+
+
+def _ledger(values: Sequence[object]) -> Ledger:
+    ledger = Ledger()
+    for region in filter(None, map(memory_of, values)):
+        ledger.add(region.start, max(region.size, ledger.sizes.get(region.start, 0)))
+    return ledger
+
+
+@contextmanager
+def _context(driver: Driver, ledger: Ledger) -> Iterator[None]:
+    """That of the GPU which the arrays are on, whichever thread made them."""
+    ordinals = (driver.find("cuPointerGetAttribute", _POINTER_DEVICE, start) for start in ledger.sizes)
+    ordinal = next((found for found in ordinals if found is not None), None)
+    current = driver.find("cuCtxGetDevice")
+    is_foreign = current is None or ordinal not in (None, current)
+    if is_foreign:
+        driver.do("cuCtxPushCurrent_v2", driver.get("cuDevicePrimaryCtxRetain", ordinal or 0))
+    try:
+        yield
+    finally:
+        driver.discard_placed()
+        if is_foreign:
+            driver.find("cuCtxPopCurrent_v2")
+
+
+def _cupy_flags(raw: Any) -> tuple[str, ...]:
+    """What CuPy adds for NVRTC."""
+    include = Path(sys.modules["cupy"].__path__[0], "_core", "include")
+    return (*raw.options, "-ftz=true", f"-I{include}")
+
+
+def _specific(arch: str, code: str | bytes | os.PathLike[str]) -> str | None:
+    """None for PTX that is written for this very GPU's own instructions, which keeps its target."""
+    return None if isinstance(code, str) and f".target {arch}a" in code else arch
+
+
+def _chosen(module: Module, pattern: str | None) -> str:
+    names = demangle(function.name for function in module.kernels)
+    chosen = [name for name in names if pattern is None or matches_kernel(pattern, name, names[name])]
+    if len(chosen) != 1:
+        problem = "name one kernel with kernel=" if chosen else f"no kernel matches {pattern or '*'!r}"
+        raise InputError(f"{problem}; the code has {listed([*names.values()] or ['none'], 8)}")
+    return chosen[0]
+
+
+@contextmanager
+def _original(driver: Driver, raw: Any, cubin: bytes, name: str, shape: Shape) -> Iterator[int]:
+    """A RawKernel is its own original, with the variables and the settings that the user gave it."""
+    if raw:
+        yield raw.kernel.ptr
+        return
+    module = driver.get("cuModuleLoadData", cubin)
+    try:
+        function = driver.get("cuModuleGetFunction", module, text(name))
+        if shape.dynamic_shared_bytes > driver.get("cuFuncGetAttribute", _MOST_DYNAMIC_SHARED, function):
+            driver.do("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED, shape.dynamic_shared_bytes)
+        yield function
+    finally:
+        driver.invoke([call("cuModuleUnload", module)])
+
+
+def _fill(driver: Driver, function: int, variables: Mapping[str, object]) -> None:
+    module = driver.get("cuFuncGetModule", function)
+    for name, value in variables.items():
+        try:
+            content = host_bytes(value)
+        except TypeError:
+            raise InputError(f"give the variable {name} as a NumPy array or as bytes") from None
+        region = variable_in(driver, module, name)
+        if region is None or len(content) > region.size:
+            raise InputError(f"the code has no variable {name} that holds {len(content):,} bytes")
+        driver.do("cuMemcpyHtoD_v2", region.start, content, len(content))

@@ -1,0 +1,128 @@
+"""The program's first run: which kernels take the time, and which launch stands for each."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+from regfit.hardware import Architecture
+from regfit.measure.driver import DriverError
+from regfit.measure.launch import Shape
+from regfit.measure.process import Held, Image, Process
+from regfit.measure.timeline import Execution
+
+TYPICAL = 1.25
+"""A launch is typical if its time is within this factor of the middle one."""
+
+
+class Identity(NamedTuple):
+    """A name is not enough: Triton gives all specialisations of a kernel the same one."""
+
+    name: str
+    image: Image | None
+
+
+@dataclass
+class Whereabouts:
+    """Where the program's PTX may be, other than in the modules that it loaded."""
+
+    triton_caches: set[Path] = field(default_factory=set)
+    triton_tools: set[Path] = field(default_factory=set)
+    linked: set[Image] = field(default_factory=set)
+
+    def note(self, process: Process) -> None:
+        self.linked.update(process.linked)
+        packages = {path.parents[1] for _, _, path in process.mapped_files() if path.name == "libtriton.so"}
+        if not packages:
+            return
+        home = process.variable("TRITON_HOME") or process.variable("HOME")
+        self.triton_caches.add(process.path(process.variable("TRITON_CACHE_DIR") or f"{home}/.triton/cache"))
+        if named := process.variable("TRITON_PTXAS_PATH"):
+            self.triton_tools.add(process.path(named))
+        self.triton_tools.update(tool for p in packages for tool in p.glob("backends/nvidia/bin/ptxas*"))
+
+
+@dataclass
+class KernelProfile:
+    identity: Identity
+    milliseconds: float = 0.0
+    launches: int = 0
+    most_threads: int = 0
+    most_dynamic_bytes: int = 0
+    direct: dict[tuple[int, Shape], list[float]] = field(default_factory=dict)
+    """The times of the launches that were in no graph, by process and shape, in order."""
+
+    def add(self, pid: int, execution: Execution) -> None:
+        shape = execution.shape
+        self.milliseconds += execution.milliseconds
+        self.launches += 1
+        self.most_threads = max(self.most_threads, shape.threads)
+        self.most_dynamic_bytes = max(self.most_dynamic_bytes, shape.dynamic_shared_bytes)
+        if not execution.in_graph:
+            self.direct.setdefault((pid, shape), []).append(execution.milliseconds)
+
+    def typical_launch(self) -> tuple[Shape, int]:
+        """The shape that takes the most time, and how many launches of that shape precede a typical one.
+
+        It is the earliest, since a later launch may only write what is there already.
+        """
+        (_, shape), times = max(self.direct.items(), key=lambda item: sum(item[1]))
+        middle = _middle_by_weight(times)
+        return shape, next(
+            n for n, taken in enumerate(times) if middle / TYPICAL <= taken <= middle * TYPICAL
+        )
+
+
+def _middle_by_weight(times: Sequence[float]) -> float:
+    """Half of all the time goes to launches no longer than this, however many trivial ones there are."""
+    ordered, half = sorted(times), sum(times) / 2
+    return next(taken for taken, total in zip(ordered, accumulate(ordered), strict=True) if total >= half)
+
+
+class Profiler:
+    """Holds the first launch of each function, just long enough to learn where its code came from."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.identities: dict[tuple[int, int], Identity] = {}
+        """By process and serial."""
+        self.whereabouts = Whereabouts()
+        self.device: tuple[str, Architecture] | None = None
+        self._seconds = seconds
+        self._deadline: float | None = None
+
+    def launched(self, held: Held) -> bool:
+        driver = held.process.channel
+        try:
+            image = held.image()
+            self.device = self.device or (driver.device_name(), driver.architecture())
+        except DriverError:  # the launch itself is about to fail
+            return False
+        self.identities[driver.pid, held.serial] = Identity(held.name, image)
+        if image is None or image.offset is None:
+            self.whereabouts.note(held.process)
+        if self._seconds and self._deadline is None:
+            self._deadline = time.monotonic() + self._seconds
+        return True
+
+    def has_seen_enough(self) -> bool:
+        return self._deadline is not None and time.monotonic() > self._deadline
+
+
+def rank(
+    timelines: Iterable[tuple[int, Iterable[Execution]]], identities: Mapping[tuple[int, int], Identity]
+) -> list[KernelProfile]:
+    """The most costly first."""
+    namesakes: dict[str, list[Identity]] = defaultdict(list)
+    for identity in dict.fromkeys(identities.values()):
+        namesakes[identity.name].append(identity)
+    profiles: dict[Identity, KernelProfile] = {}
+    for pid, executions in timelines:
+        for execution in executions:
+            known = None if execution.serial is None else identities.get((pid, execution.serial))
+            # A graph does not say which function it ran. The last of that name gets its time.
+            identity = known or [Identity(execution.name, None), *namesakes[execution.name]][-1]
+            profiles.setdefault(identity, KernelProfile(identity)).add(pid, execution)
+    return sorted(profiles.values(), key=lambda profile: -profile.milliseconds)

@@ -1,0 +1,206 @@
+"""`regfit.tune`: run a program once to rank its kernels, and again to tune them."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.wording import listed, short_name
+from regfit.errors import InputError
+from regfit.measure.driver import LocalDriver
+from regfit.measure.hazards import Unreplayable
+from regfit.measure.native_code import build_hook, find_cupti, sweep_kernels
+from regfit.measure.program import Run
+from regfit.measure.replay import Faulted
+from regfit.ptx.reader import parse_module
+from regfit.search.fitting import Progress
+from regfit.toolchain import Tool, demangle, find_tool
+from regfit.toolchain.patterns import matches_kernel
+from regfit.toolchain.scratch import scratch_folder
+from regfit.tuning.contest import Contest, Supplier, Target, skipped_because, workers_for
+from regfit.tuning.interception import Appointment, Interceptor
+from regfit.tuning.profile import Identity, KernelProfile, Profiler, rank
+from regfit.tuning.results import KernelTime, KernelTuning, TuneResult
+from regfit.tuning.settings import DEFAULT_SECONDS, Settings, check_seconds
+from regfit.tuning.sources import find_source
+from regfit.tuning.streams import HeldOutput, rewinding_input
+from regfit.tuning.targets import target_of
+
+LEAST_SHARE = 0.01
+"""Unless it is named, a kernel with less of the time is not worth tuning."""
+
+
+def tune(
+    command: Sequence[str | Path],
+    *,
+    kernel: str | None = None,
+    top: int = 3,
+    tolerance: float | None = None,
+    seconds: float = DEFAULT_SECONDS,
+    watch: float | None = None,
+    use_shared: bool = True,
+    ptxas: Path | str | None = None,
+    stdout: IO[bytes] | int | None = None,
+    progress: Progress | None = None,
+) -> TuneResult:
+    """Find the fastest register budget for the kernels of an unmodified program, which is run twice.
+
+    The arguments are those of `regfit tune`. The program prints to `stdout`, by default this process's.
+    `progress` gets an empty text whenever the program may print. After Ctrl-C, a crash or a fault, the result
+    has what was found until then. No GPU, or a program that launches nothing, is a RegfitError.
+    """
+    settings = Settings(tolerance, seconds, use_shared)
+    if isinstance(command, str) or not command:
+        raise InputError("name the program and its arguments: regfit tune -- ./app ARGS, or a list in Python")
+    if top < 1:
+        raise InputError(f"--top must be at least 1, not {top}")
+    if watch is not None:
+        check_seconds("--watch", watch)
+    LocalDriver()
+    named = find_tool("ptxas", Path(ptxas)) if ptxas else None
+    return Session([*map(str, command)], settings, named, watch, stdout, progress).run(kernel, top)
+
+
+class Session:
+    def __init__(
+        self,
+        command: Sequence[str],
+        settings: Settings,
+        ptxas: Tool | None = None,
+        watch: float | None = None,
+        stdout: IO[bytes] | int | None = None,
+        progress: Progress | None = None,
+        supplier: Supplier = workers_for,
+    ) -> None:
+        self._command = command
+        self._settings = settings
+        self._named_ptxas = ptxas
+        self._ptxas = ptxas or find_tool("ptxas")
+        self._watch = watch
+        self._stdout = stdout
+        self._progress = progress or (lambda *_: None)
+        self._supplier = supplier
+        self._profiler = Profiler(watch)
+        self._profiles: list[KernelProfile] = []
+        self._chosen: dict[Identity, Appointment | Finding] = {}
+        self._findings: list[Finding] = []
+
+    def run(self, pattern: str | None, top: int) -> TuneResult:
+        with scratch_folder() as folder:
+            try:
+                hook = folder / "hook.so"
+                build_hook(find_cupti(self._ptxas), hook)
+                self._run_twice(hook, pattern, top)
+            except Faulted as fault:
+                message = f"The program was stopped, since its device memory is lost: {fault}."
+                self._findings.append(Finding("gpu-fault", message))
+            except KeyboardInterrupt:
+                self._findings.append(Finding("interrupted", "Interrupted, so the program was stopped."))
+            finally:
+                self._progress("", 0, 0)
+        return self._result()
+
+    def _run_twice(self, hook: Path, pattern: str | None, top: int) -> None:
+        appointments: dict[Identity, Appointment] = {}
+        with rewinding_input(), closing(HeldOutput()) as output:
+            try:
+                self._profile(Run(self._command, hook, hook.parent / "1", with_timeline=True), output)
+                self._choose(pattern, top)
+                appointments = {key: a for key, a in self._chosen.items() if isinstance(a, Appointment)}
+            finally:
+                self._progress("", 0, 0)
+                if not appointments:
+                    output.show(self._stdout)
+        if not appointments:
+            return
+        run = Run(self._command, hook, hook.parent / "2", with_timeline=False)
+        self._findings.clear()
+        run.watch(Interceptor(appointments, self._progress, self._watch is not None), self._stdout, None)
+        self._note_failure(run)
+
+    def _profile(self, run: Run, output: HeldOutput) -> None:
+        self._progress("running the program to time its kernels", 0, 1)
+        try:
+            run.watch(self._profiler, output.stdout, output.stderr)
+        finally:
+            self._profiles = rank(run.timelines(), self._profiler.identities)
+        self._note_failure(run)
+        if not self._profiles:
+            did = "finished no kernel" if self._profiler.identities else "launched no kernel"
+            how = f"{run.failure}, and {did}" if run.failure else did
+            raise InputError(how + ("" if run.used_cuda else " (it never started CUDA)"), self._command[0])
+
+    def _note_failure(self, run: Run) -> None:
+        if run.failure:
+            self._findings.append(Finding("program-failed", f"The program {run.failure}."))
+
+    def _choose(self, pattern: str | None, top: int) -> None:
+        for profile in self._wanted(pattern):
+            self._progress(f"finding the PTX of {profile.identity.name}", 0, 1)
+            try:
+                self._chosen[profile.identity] = self._appointment(profile)
+            except Unreplayable as reason:
+                self._chosen[profile.identity] = skipped_because(reason)
+            if pattern is None and sum(isinstance(a, Appointment) for a in self._chosen.values()) == top:
+                break
+
+    def _wanted(self, pattern: str | None) -> list[KernelProfile]:
+        profiles = self._profiles
+        if pattern is None:
+            least = LEAST_SHARE * sum(profile.milliseconds for profile in profiles)
+            return [profile for profile in profiles if profile.milliseconds >= least] or profiles
+        names = demangle(profile.identity.name for profile in profiles)
+        wanted = [p for p in profiles if matches_kernel(pattern, p.identity.name, names[p.identity.name])]
+        if not wanted:
+            launched = listed([*dict.fromkeys(map(short_name, names.values()))], 8)
+            raise InputError(f"no kernel matches {pattern!r}; it launched {launched}", self._command[0])
+        return wanted
+
+    def _appointment(self, profile: KernelProfile) -> Appointment:
+        if not profile.direct or not self._profiler.device:
+            raise Unreplayable(
+                "It runs only inside a CUDA graph, where a launch cannot be held.",
+                "Launch it once outside the graph, or turn graphs off while tuning.",
+            )
+        name, (_, device) = profile.identity.name, self._profiler.device
+        source = find_source(profile.identity, device, self._profiler.whereabouts)
+        shape, launches_before = profile.typical_launch()
+        ptxas = self._named_ptxas or source.ptxas or self._ptxas
+        try:
+            module = parse_module(source.ptx, "its PTX")
+            target = target_of(module, name, source, ptxas, device, shape, self._settings)
+        except InputError as error:
+            raise Unreplayable(f"It cannot be built again: {error}.") from None
+        sweep_kernels(device)  # so that a missing nvcc is known before the program runs again
+        contest = Contest(_for_all_launches(target, profile), self._settings, self._progress, self._supplier)
+        return Appointment(contest, launches_before)
+
+    def _result(self) -> TuneResult:
+        total = sum(profile.milliseconds for profile in self._profiles)
+        names = demangle(profile.identity.name for profile in self._profiles)
+        ranking, kernels = [], []
+        for profile in self._profiles:
+            name, share = profile.identity.name, profile.milliseconds / total
+            ranking.append(KernelTime(name, names[name], profile.launches, profile.milliseconds, share))
+            if isinstance(chosen := self._chosen.get(profile.identity), Appointment):
+                kernel = chosen.result(was_cut_short=bool(self._findings))
+            elif chosen:
+                kernel = KernelTuning(name, names[name], "skipped", (chosen,))
+            else:
+                continue
+            kernels.append(replace(kernel, share=share, launches=profile.launches))
+        return TuneResult(
+            command=tuple(self._command),
+            device=self._profiler.device[0] if self._profiler.device else "",
+            ranking=tuple(ranking),
+            kernels=tuple(kernels),
+            findings=tuple(self._findings),
+            interrupted=any(finding.code == "interrupted" for finding in self._findings),
+        )
+
+
+def _for_all_launches(target: Target, profile: KernelProfile) -> Target:
+    threads, dynamic = profile.most_threads, profile.most_dynamic_bytes
+    return replace(target, problem=replace(target.problem, most_threads=threads, most_dynamic_bytes=dynamic))

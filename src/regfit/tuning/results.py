@@ -1,0 +1,133 @@
+"""What `tune` and `tune_kernel` return."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from regfit.config import Rule
+from regfit.config.location import config_to_save
+from regfit.config.saving import save_rules
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.wording import short_name
+from regfit.measure.launch import Shape
+from regfit.measure.replay import Coverage
+
+VariantKind = Literal["default", "knobs", "rewritten"]
+"""`knobs` changes only directives and ptxas's options."""
+
+Verdict = Literal["faster", "keep-default", "skipped", "unfinished"]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In milliseconds."""
+
+    median: float
+    lower_quartile: float
+    upper_quartile: float
+    runs: int
+
+
+@dataclass(frozen=True)
+class Variant:
+    kind: VariantKind
+    recipe: str
+    cap: int | None
+    registers: int
+    blocks_per_sm: int
+    spill_bytes: int | None
+    """Stores and loads. None for a default whose machine code does not record them."""
+    added_shared_bytes: int
+    attribute: str | None
+    """What to write in the source to get this variant, if that is all it takes."""
+    timing: Timing
+    """From the last round that it ran in."""
+    identical: bool = True
+    error: float = 0.0
+    """The largest relative difference from the original's results; infinite if it is not one of rounding."""
+    accepted: bool = True
+
+
+@dataclass(frozen=True)
+class KernelTuning:
+    name: str
+    demangled: str
+    verdict: Verdict
+    findings: tuple[Finding, ...] = ()
+    """For a kernel that was skipped, the first says why."""
+    share: float | None = None
+    """Of the time that all of the program's kernels took."""
+    launches: int | None = None
+    shape: Shape | None = None
+    """Of the launch that was replayed."""
+    default: Variant | None = None
+    best: Variant | None = None
+    """Only with the verdict `faster`."""
+    best_knobs: Variant | None = None
+    best_rejected: Variant | None = None
+    """These four were timed in turns, in runs that had no part in choosing them."""
+    variants: tuple[Variant, ...] = field(default=(), repr=False)
+    """All that were run, fastest first."""
+    coverage: Coverage | None = None
+    tolerance: float | None = None
+    seconds: float = 0.0
+    arch: str | None = None
+    ptxas: str | None = None
+    rule: Rule | None = field(default=None, repr=False)
+    """What `regfit.toml` needs to build `best`."""
+    cubin: bytes | None = field(default=None, repr=False)
+    """That of `best`. From `tune_kernel`, that of the default if nothing beat it."""
+
+    @property
+    def speed_up(self) -> float:
+        """1 unless the verdict is `faster`."""
+        return self.speed_up_of(self.best) if self.best else 1.0
+
+    def speed_up_of(self, variant: Variant) -> float:
+        assert self.default is not None
+        return self.default.timing.median / variant.timing.median
+
+    def __str__(self) -> str:
+        name = short_name(self.demangled)
+        if self.best:
+            how = self.best.attribute or self.best.recipe
+            return f"{name}: {self.speed_up:.2f}× faster at {self.best.registers} registers, with {how}"
+        return " ".join([f"{name}: {self.verdict}.", *(finding.message for finding in self.findings)])
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """One line of the program's profile."""
+
+    name: str
+    demangled: str
+    launches: int
+    milliseconds: float
+    share: float
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    command: tuple[str, ...]
+    device: str
+    ranking: tuple[KernelTime, ...]
+    """Every kernel that ran, the most costly first."""
+    kernels: tuple[KernelTuning, ...]
+    """Those that were tuned, and those that would have been."""
+    findings: tuple[Finding, ...]
+    """What went wrong with the program as a whole, if anything."""
+    interrupted: bool = False
+
+    @property
+    def speed_up(self) -> float:
+        """Of all kernels together, if every launch gains as the replayed one did."""
+        return 1 / (1 - sum((k.share or 0) * (1 - 1 / k.speed_up) for k in self.kernels))
+
+    def save(self, path: Path | str | None = None) -> Path | None:
+        """Add the winners to `path`, or else to the nearest `regfit.toml`. None if there are no winners."""
+        rules = [kernel.rule for kernel in self.kernels if kernel.rule]
+        if not rules:
+            return None
+        config = config_to_save(named=None if path is None else Path(path))
+        save_rules(config, rules)
+        return config

@@ -1,0 +1,140 @@
+"""Find the PTX behind a kernel that a program launched, and the ptxas and flags that go with it."""
+
+import io
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from regfit.binary.containers import is_container
+from regfit.binary.fatbin import MAGIC
+from regfit.errors import InputError
+from regfit.hardware import Architecture
+from regfit.inputs import Build, Options, load
+from regfit.inputs.binaries import BinaryLoader
+from regfit.measure.hazards import Unreplayable
+from regfit.measure.process import Image
+from regfit.toolchain import Tool, find_tool
+from regfit.tuning.profile import Identity, Whereabouts
+
+_FATBIN_HEADER_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Source:
+    ptx: str = field(repr=False)
+    arch: str | None = None
+    """None where the driver assembles the PTX for the GPU that it meets."""
+    flags: tuple[str, ...] = ()
+    cubin: bytes | None = field(default=None, repr=False)
+    is_triton: bool = False
+    ptxas: Tool | None = None
+    """That which built it, if it is not the toolkit's."""
+
+
+def find_source(identity: Identity, device: Architecture, whereabouts: Whereabouts) -> Source:
+    """Raises Unreplayable if there is no PTX."""
+    name, image = identity
+    if image is None:
+        raise Unreplayable("regfit did not see its module being loaded, so it has no PTX for it.")
+    try:
+        source = next(_sources(name, image, device, whereabouts), None)
+    except (InputError, OSError) as error:
+        raise Unreplayable(f"Its module cannot be read: {error}.") from None
+    if source is None:
+        raise _no_ptx(image, device)
+    return source
+
+
+def _sources(name: str, image: Image, device: Architecture, whereabouts: Whereabouts) -> Iterator[Source]:
+    content = _content(image)
+    if not is_container(content):
+        yield from _defining(name, [Source(_text(content))])
+        return
+    options = Options(arch=device.name)
+    for build in BinaryLoader(options).load(io.BytesIO(content), image.path.name):
+        if build.kernel(name) and build.read_cubin:
+            blank = Source("", build.arch, build.ptxas_flags or (), build.read_cubin())
+            yield from _defining(name, _embedded(build, blank))
+            yield from _from_triton(name, image, build, blank, whereabouts)
+            if image.offset is not None and build.linkage == "linked":
+                # A device link leaves the PTX in the fatbins of the files that it linked.
+                wholes = (whole for whole in load([image.path], options).builds if whole.kernel(name))
+                yield from _defining(name, [source for whole in wholes for source in _embedded(whole, blank)])
+            yield from _defining(name, [replace(blank, ptx=_text(_content(i))) for i in whereabouts.linked])
+
+
+def _embedded(build: Build, blank: Source) -> list[Source]:
+    return [replace(blank, ptx=ptx.read(), flags=ptx.ptxas_flags or blank.flags) for ptx in build.ptx]
+
+
+def _defining(name: str, sources: Sequence[Source]) -> Iterator[Source]:
+    entry = re.compile(rf"\.entry\s+{re.escape(name)}(?![\w$])")
+    return (source for source in sources if entry.search(source.ptx))
+
+
+def _from_triton(
+    name: str, image: Image, build: Build, blank: Source, where: Whereabouts
+) -> Iterator[Source]:
+    """Triton keeps the PTX beside the cubin. Others who load a cubin from a file may do so too."""
+    cached = (
+        path for folder in sorted(where.triton_caches) for path in folder.glob(f"*/{name[:100]}*.cubin")
+    )
+    for path in (image.path, *cached):
+        ptx = path.with_suffix(".ptx")
+        if path.suffix == ".cubin" and ptx.is_file() and path.read_bytes() == blank.cubin:
+            source = replace(blank, ptx=_text(ptx.read_bytes()))
+            if (flags := _triton_flags(path.with_suffix(".json"))) is not None:
+                ptxas = _tool_of_version(sorted(where.triton_tools), build.ptxas_version or ())
+                source = replace(source, flags=source.flags or flags, is_triton=True, ptxas=ptxas)
+            yield from _defining(name, [source])
+
+
+def _triton_flags(path: Path) -> tuple[str, ...] | None:
+    """None unless this is the metadata of a Triton kernel."""
+    try:
+        metadata = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    if not isinstance(metadata, dict) or "num_warps" not in metadata:
+        return None
+    fusion = () if metadata.get("enable_fp_fusion", True) else ("--fmad=false",)
+    return ("-lineinfo", *fusion, *shlex.split(metadata.get("ptx_options") or ""))
+
+
+def _tool_of_version(paths: Sequence[Path], version: tuple[int, ...]) -> Tool | None:
+    tools = (find_tool("ptxas", path) for path in paths)
+    return next((tool for tool in tools if tool.version[:2] == version[:2]), None)
+
+
+def _content(image: Image) -> bytes:
+    if image.offset is None:
+        return image.path.read_bytes()
+    with image.path.open("rb") as file:
+        file.seek(image.offset)
+        header = file.read(_FATBIN_HEADER_BYTES)
+        if not header.startswith(MAGIC):
+            raise InputError("holds no fatbin where the program has one", str(image.path))
+        return header + file.read(int.from_bytes(header[len(MAGIC) :], "little"))
+
+
+def _text(content: bytes) -> str:
+    return content.decode("utf-8", "surrogateescape").rstrip("\0")
+
+
+def _no_ptx(image: Image, device: Architecture) -> Unreplayable:
+    virtual = device.name.replace("sm_", "compute_")
+    if image.offset is None:
+        return Unreplayable(
+            "It was loaded as machine code, without PTX.",
+            f"Have the program load PTX (NVRTC's `-arch={virtual}`), or a fatbin built with "
+            f"`nvcc -fatbin -arch={device.name}`, or keep NAME.ptx beside the NAME.cubin that it loads.",
+        )
+    return Unreplayable(
+        f"{image.path.name} has its machine code, but no PTX.",
+        f"If it is yours, build it with `-arch={device.name}`, or add "
+        f"`-gencode arch={virtual},code={virtual}` (in CMake, no `-real` in CUDA_ARCHITECTURES), and without "
+        "`-dlto`.",
+    )

@@ -1,0 +1,52 @@
+"""Make a kernel's PTX into something that can be tuned."""
+
+from regfit.hardware import Architecture, architecture
+from regfit.measure.hazards import Unreplayable, check_code
+from regfit.measure.launch import Shape
+from regfit.ptx.linkage import isolate, needs_of
+from regfit.ptx.syntax import Module
+from regfit.search.assembler import Assembler
+from regfit.search.preparation import prepare
+from regfit.toolchain import Tool
+from regfit.tuning.candidates import Problem
+from regfit.tuning.contest import Target
+from regfit.tuning.settings import Settings
+from regfit.tuning.sources import Source
+
+
+def target_of(
+    module: Module,
+    name: str,
+    source: Source,
+    ptxas: Tool,
+    device: Architecture,
+    shape: Shape,
+    settings: Settings,
+) -> Target:
+    """For launches no larger than `shape`. Raises Unreplayable, or InputError if ptxas rejects the PTX."""
+    check_code(needs_of(module, module.function(name)))
+    arch = architecture(source.arch or _arch_on(device, module))
+    alone = isolate(module, module.function(name))
+    alone, assembler, _ = prepare(alone, Assembler(ptxas, arch, source.flags, module.source))
+    if assembler.is_debug or "debug" in module.targets:
+        raise Unreplayable("It is a debug build, whose times say little.", "Use -lineinfo in place of -G.")
+    problem = Problem(
+        ptx=alone.text,
+        name=name,
+        assembler=assembler,
+        device=device,
+        shape=shape,
+        most_threads=shape.threads,
+        most_dynamic_bytes=shape.dynamic_shared_bytes,
+        use_shared=settings.use_shared,
+        is_alone=len(module.kernels) == 1,
+        is_triton=source.is_triton,
+    )
+    assembler(problem.ptx)
+    return Target(alone, problem, source.cubin)
+
+
+def _arch_on(device: Architecture, module: Module) -> str:
+    """PTX that uses one GPU's own instructions has a suffix, which ptxas must be given too."""
+    written_for = module.architecture or ""
+    return device.name + (written_for[-1] if written_for.endswith(("a", "f")) else "")

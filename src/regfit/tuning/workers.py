@@ -1,0 +1,125 @@
+"""Build candidates in other processes, since the passes are Python and would take turns on one core.
+
+Not `multiprocessing`: its workers either import the user's script again, or inherit a CUDA context.
+"""
+
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import IO, Protocol
+
+from regfit.errors import RegfitError, ToolError
+from regfit.tuning.candidates import Builder, Candidate, Job, Problem
+
+_MOST_WORKERS = 24
+_NICENESS = 10
+_SECONDS_TO_END = 3.0
+
+_Message = Candidate | Exception | None
+"""None ends a job."""
+
+
+class Supply(Protocol):
+    def build(self, jobs: Sequence[Job], deadline: float) -> Iterator[Candidate]:
+        """Jobs start in order. What is not built by `deadline`, on the monotonic clock, is left out."""
+
+
+class Workers:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+        self._jobs: queue.SimpleQueue[tuple[Job, float] | None] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[_Message] = queue.SimpleQueue()
+        self._unfinished = 0
+        self._workers: list[tuple[subprocess.Popen[bytes], threading.Thread]] = []
+
+    def build(self, jobs: Sequence[Job], deadline: float) -> Iterator[Candidate]:
+        for job in jobs:
+            self._jobs.put((job, deadline))
+        self._unfinished += len(jobs)
+        while len(self._workers) < min(self._count, self._unfinished):
+            self._start()
+        while self._unfinished and (seconds := deadline - time.monotonic()) > 0:
+            try:
+                message = self._messages.get(timeout=min(seconds, threading.TIMEOUT_MAX))
+            except queue.Empty:
+                return
+            if isinstance(message, Exception):
+                raise message
+            if message is None:
+                self._unfinished -= 1
+            else:
+                yield message
+
+    def close(self) -> None:
+        workers, self._workers = self._workers, []
+        for process, _ in workers:
+            self._jobs.put(None)
+            process.terminate()  # and it stops its ptxas
+        for process, thread in workers:
+            try:
+                process.wait(_SECONDS_TO_END)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+            thread.join()
+
+    def _start(self) -> None:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        thread = threading.Thread(target=self._feed, args=(process,), daemon=True)
+        self._workers.append((process, thread))
+        thread.start()
+
+    def _feed(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdin and process.stdout
+        try:
+            with process.stdin, process.stdout:
+                _send(process.stdin, self._problem)
+                for order in iter(self._jobs.get, None):
+                    _send(process.stdin, order)
+                    while (message := pickle.load(process.stdout)) is not None:
+                        self._messages.put(message)
+                    self._messages.put(None)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self._messages.put(ToolError("a process that builds variants died, perhaps for lack of memory"))
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def _work(orders: IO[bytes], answers: IO[bytes]) -> None:
+    builder = Builder(pickle.load(orders))
+    while True:
+        job, deadline = pickle.load(orders)
+        candidates = builder.build(job)
+        try:
+            while time.monotonic() < deadline and (candidate := next(candidates, None)):
+                _send(answers, candidate)
+        except RegfitError as error:
+            _send(answers, ToolError(str(error)))
+        except Exception:
+            _send(answers, RuntimeError(f"building variants failed:\n{traceback.format_exc()}"))
+        _send(answers, None)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    os.nice(_NICENESS)  # the process that queues timed launches must not wait for a core
+    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+        _work(sys.stdin.buffer, sys.stdout.buffer)
