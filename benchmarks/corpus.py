@@ -4,22 +4,19 @@ Also checks that each file prints back byte for byte, and that each pass, alone,
 that `verify` accepts. No GPU is needed.
 """
 
-import re
 import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
 import regfit
-from benchmarks.errors import BenchmarkError, exit_on_error
-from regfit.hardware import architecture
+from benchmarks.errors import exit_on_error
+from benchmarks.folders import Only, corpus_files, launch_of, load
 from regfit.ptx.reader import encode, read_module
-from regfit.ptx.syntax import Function, Module
+from regfit.ptx.syntax import Module
 from regfit.ptx.values import values_of
 from regfit.rewrite.base import CodePass
 from regfit.rewrite.bounds import Bounds
@@ -30,15 +27,10 @@ from regfit.rewrite.schedule import Schedule
 from regfit.rewrite.sink import Sink
 from regfit.search.assembler import Assembler
 from regfit.search.goal import goal_for
-from regfit.search.preparation import prepare
 from regfit.search.recipe import Recipe
 from regfit.search.subject import Subject
-from regfit.toolchain import find_tool
 from regfit.verify import Unproved
 
-USUAL_THREADS = 128
-_THREADS = {"*tflux*": 256, "*gpu4pyscf*": 256, "*entropyfilter*": 64, "*gsplat*": 256, "*mujoco*": 256}
-_DYNAMIC_BYTES = {"*attn_bwd*": 164_864, "*attn_fwd*": 65_536, "*3DGSFwd*": 256 * 28, "*rys_14*": 0}
 _COLUMNS = "File|Default|Cap|Plain cap|Best knobs|regfit|Added shared|Passes that apply|Seconds"
 
 
@@ -69,17 +61,10 @@ class Row:
         return f"| {' | '.join(map(str, cells))} | {self.seconds:.0f} |"
 
 
-def main(
-    folder: Path,
-    only: Annotated[
-        str, typer.Option(metavar="PATTERN", help="Only files whose path holds this glob.")
-    ] = "*",
-) -> None:
+def main(folder: Path, only: Only = "*") -> None:
     """Exits with 1 if a file does not print back, a variant is unproved, or a cap does not hold."""
     with exit_on_error(regfit.RegfitError):
-        paths = [path for path in sorted(folder.rglob("*.ptx")) if fnmatchcase(str(path), f"*{only}*")]
-        if not paths:
-            raise BenchmarkError(f"{folder} holds no such PTX file")
+        paths = corpus_files(folder, only)
         print(f"| {_COLUMNS.replace('|', ' | ')} |\n|---|{'--:|' * 6}---|--:|")
         rows = []
         for path in paths:
@@ -94,19 +79,18 @@ def main(
 
 
 def _measure(path: Path, label: str) -> Row:
-    module = read_module(path)
-    faults = [] if encode(module.text) == path.read_bytes() else ["does not print back byte for byte"]
-    arch = "sm_90a" if module.architecture == "sm_90a" else "sm_90"
-    module, assembler, _ = prepare(module, Assembler(find_tool("ptxas"), architecture(arch), (), str(path)))
+    is_lossless = encode(read_module(path).text) == path.read_bytes()
+    faults = [] if is_lossless else ["does not print back byte for byte"]
+    module, assembler = load(path)
     usages = assembler(module.text).kernels.values()
     hungriest = max(usages, key=lambda usage: (usage.registers, usage.total_spill_bytes, usage.name))
-    threads, dynamic = _launch(path, module.function(hungriest.name))
+    threads, dynamic = launch_of(path, module.function(hungriest.name))
     budget = regfit.Budget(hungriest.registers * 3 // 4, threads, dynamic_smem=dynamic, allow_spills=True)
     start = time.perf_counter()
     result = regfit.fit(
         path,
         kernel=hungriest.name,
-        arch=arch,
+        arch=assembler.arch.name,
         registers=budget.registers,
         threads=threads,
         dynamic_smem=dynamic,
@@ -120,15 +104,6 @@ def _measure(path: Path, label: str) -> Row:
     verdicts = dict(_each_pass(module, hungriest.name, assembler, budget))
     faults += [f"{name}: {fault}" for name, fault in verdicts.items() if fault]
     return Row(label, kernel, list(verdicts), faults, seconds)
-
-
-def _launch(path: Path, kernel: Function) -> tuple[int, int]:
-    def lookup(table: dict[str, int], otherwise: int) -> int:
-        return next((value for glob, value in table.items() if fnmatchcase(str(path), glob)), otherwise)
-
-    channels = re.search(r"3dgs_bwd_kernelILj(\d+)E", kernel.name)
-    dynamic = 256 * (28 + 4 * int(channels[1])) if channels else lookup(_DYNAMIC_BYTES, 0)
-    return kernel.most_threads or lookup(_THREADS, USUAL_THREADS), dynamic
 
 
 def _each_pass(

@@ -118,4 +118,4 @@ def _prove(module: Module, composition: Composition) -> None:
     written = parse_module(composition.ptx, module.source)
     recipes = {climb.subject.name: composition.recipe(climb) for climb in composition.picks}
     reserved = {name: recipe.reserved for name, recipe in recipes.items() if recipe.reserved}
-    verify_module(module, written, recipes.keys(), **({"reserved": reserved} if reserved else {}))
+    verify_module(module, written, recipes.keys(), reserved)

@@ -33,8 +33,10 @@ class Recompute(IntEnum):
     NOTHING = 0
     INTEGERS = 1
     FLOATS = 2
-    LOADS = 3
-    CONSTANTS = 4
+    MORE_FLOATS = 3
+    """A second round, which reaches what the first kept as ingredients."""
+    LOADS = 4
+    CONSTANTS = 5
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,8 @@ class Space:
         if depth >= Recompute.INTEGERS:
             yield Remat(target)
         if depth >= Recompute.FLOATS:
+            yield Remat(target, floats=True)
+        if depth >= Recompute.MORE_FLOATS:
             yield Remat(target, depth >= Recompute.LOADS, floats=True, constants=depth >= Recompute.CONSTANTS)
         if point.schedules:
             yield Schedule(target)

@@ -48,8 +48,7 @@ class Variants:
     def prove(self, recipe: Recipe) -> None:
         """Raises Unproved unless the variant computes what the original does."""
         reference = Recipe(tuple(step for step in recipe.passes if isinstance(step, Exact)))
-        extra = {"reserved": recipe.reserved} if recipe.reserved else {}
-        verify(self.module(reference), self.module(recipe), self.kernel, **extra)
+        verify(self.module(reference), self.module(recipe), self.kernel, recipe.reserved)
 
     def _module(self, passes: tuple[Pass, ...]) -> Module:
         if passes in self._modules:

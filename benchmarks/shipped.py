@@ -1,0 +1,88 @@
+"""Fit every kernel in a folder that spills with no cap at all, at the occupancy that it has. No GPU is needed.
+
+Each kernel is fitted in a module of its own, so that `--register-usage-level` is open to both sides.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import typer
+
+from benchmarks.errors import exit_on_error
+from benchmarks.folders import Only, corpus_files, launch_of, load
+from regfit import Budget, RegfitError
+from regfit.ptx.linkage import isolate
+from regfit.ptx.reader import parse_module
+from regfit.search.assembler import Assembler
+from regfit.search.climb import Climb
+from regfit.search.composition import compose
+from regfit.search.goal import goal_for
+from regfit.search.subject import Subject
+from regfit.toolchain import demangle
+
+
+@dataclass(frozen=True)
+class Job:
+    label: str
+    ptx: str
+    kernel: str
+    assembler: Assembler
+    budget: Budget
+
+
+class SpillStores(NamedTuple):
+    shipped: int
+    knobs: int
+    regfit: int
+    knobs_with_shared: int
+    regfit_with_shared: int
+
+
+def main(folder: Path, only: Only = "*") -> None:
+    with exit_on_error(RegfitError), ProcessPoolExecutor() as pool:
+        jobs = [job for path in corpus_files(folder, only) for job in _jobs(path)]
+        print("| Kernel | As shipped | Knobs | regfit | Knobs, with shared | regfit, with shared |")
+        print("|---|--:|--:|--:|--:|--:|")
+        rows = []
+        for job, row in zip(jobs, pool.map(_measure, jobs), strict=True):
+            rows.append(row)
+            _print_row(f"`{job.label}`", *row)
+    _print_row(f"**All {len(rows)}**", *map(sum, zip(*rows, strict=True)))
+    _print_row("Kernels without spills", *(column.count(0) for column in zip(*rows, strict=True)))
+
+
+def _jobs(path: Path) -> Iterator[Job]:
+    module, assembler = load(path)
+    for name, usage in assembler(module.text).kernels.items():
+        if usage.spill_store_bytes:
+            kernel = module.function(name)
+            threads, dynamic = launch_of(path, kernel)
+            label = demangle([name])[name].removeprefix("void ").partition("(")[0]
+            budget = Budget(threads=threads, dynamic_smem=dynamic, keep_occupancy=True)
+            yield Job(f"{path.stem}: {label}", isolate(module, kernel).text, name, assembler, budget)
+
+
+def _measure(job: Job) -> SpillStores:
+    module = parse_module(job.ptx, job.label)
+    subject = Subject(module, job.kernel, job.assembler)
+    stores = []
+    with ThreadPoolExecutor(2) as pool:
+        for use_shared in (False, True):
+            goal = goal_for(subject, replace(job.budget, use_shared=use_shared))
+            climb = Climb(subject, goal, pool, lambda *_: None)
+            climb.run()
+            stores.append(min(t.figures.spill_store_bytes for t in climb.trials if t.is_knobs_only))
+            stores.append(compose(module, job.assembler, [climb]).figures(climb).spill_store_bytes)
+    assert climb.original
+    return SpillStores(climb.original.spill_store_bytes, *stores)
+
+
+def _print_row(label: str, *numbers: int) -> None:
+    print(f"| {label} | {' | '.join(f'{number:,}' for number in numbers)} |", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)
