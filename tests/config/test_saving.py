@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -87,3 +88,10 @@ def test_a_file_that_cannot_take_a_rule_is_left_alone(path, text):
     with pytest.raises(InputError):
         save_rules(path, [SAVED])
     assert path.read_text() == text
+
+
+def test_parallel_saves_lose_no_rule(path):
+    rules = [Rule(f"k{n}", registers=32) for n in range(8)]
+    with ThreadPoolExecutor(len(rules)) as pool:
+        list(pool.map(lambda rule: save_rules(path, [rule]), rules))
+    assert set(read_config(path).rules) == set(rules)

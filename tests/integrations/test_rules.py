@@ -3,14 +3,18 @@
 import json
 import warnings
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import regfit
 from regfit.binary import kernel_code
 from regfit.config import read_config
+from regfit.config.saving import save_rules
 from regfit.integrations import applying, job
+from regfit.ptx.reader import parse_module
 from regfit.rewrite.schedule import Schedule
+from regfit.search.replay import exact_rule
 from regfit.toolchain import assemble
 
 DEMOTING = "v1: demote(target=24, threads=128, room=12288); bounds(registers=32, threads=128)"
@@ -124,11 +128,16 @@ def test_a_recipe_may_stand_alone_and_raise_the_count(write_rule, kernels_ptx):
     assert ".maxnreg 200" in result.ptx
 
 
-@pytest.mark.parametrize("spend", [False, True])
-def test_a_loose_budget_is_spent_only_on_request(write_rule, kernels_ptx, spend):
-    """ptxas takes a cap as a target, and would give this kernel more than it needs."""
-    write_rule("bystander", registers=200, threads=128, spend=spend)
-    assert (".maxnreg 200" in built(kernels_ptx)[1].ptx) == spend
+def test_a_stale_tuned_rule_is_fitted_with_its_whole_budget(kernels_ptx, monkeypatch):
+    budget = regfit.Budget(registers=200, threads=128, allow_spills=True, spend=True)
+    rule = exact_rule(
+        parse_module(kernels_ptx), "centre", "sm_90", "11.0", budget, "v1: bounds(registers=200)"
+    )
+    save_rules(Path("regfit.toml"), [rule])
+    search = Mock(wraps=applying.fit_module)
+    monkeypatch.setattr(applying, "fit_module", search)
+    assert "registers=200" in built(kernels_ptx)[0].recipe
+    assert search.call_args.args[2] == {"centre": budget}
 
 
 @pytest.mark.parametrize(

@@ -147,17 +147,28 @@ def test_the_examples_match_pytorch(example):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "budget", [{"blocks": 2}, {"registers": 96}, {"registers": 104, "allow_spills": True}]
+    "rule",
+    [
+        {"registers": 160},
+        {"recipe": "v1: demote(target=64, threads=128, room=8192, padded); bounds(registers=168)"},
+        {"recipe": "v1: demote(target=64, threads=128, room=8192, behind=65536); bounds(registers=168)"},
+    ],
 )
-def test_a_matrix_product_gives_the_same_bits(budget):
+def test_a_rewritten_wgmma_kernel_gives_the_same_bits(write_rule, rule):
     torch = pytest.importorskip("torch")
-    example = runpy.run_path(str(EXAMPLES / "triton_matmul.py"))
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    write_rule("matmul", **rule)
+    launch = runpy.run_path(str(EXAMPLES / "triton_matmul.py"))["matmul"].fn[(8, 8)]
     a, b, plain, fitted = (torch.randn(1024, 1024, device="cuda", dtype=torch.float16) for _ in range(4))
-    launch, settings = example["matmul"].fn[(8, 8)], example["TILE"] | {"num_warps": 8}
+    settings = {"ROWS": 128, "COLUMNS": 128, "DEPTH": 64, "num_warps": 4, "num_stages": 2}
     launch(a, b, plain, 1024, **settings)
-    kernel = launch(a, b, fitted, 1024, **settings, **regfit.triton.options(**budget, strict=True))
-    print(regfit.triton.usage(kernel))
-    assert kernel.n_regs == regfit.triton.usage(kernel).registers
-    assert kernel.metadata.shared > 0
-    assert "wgmma" in kernel.asm["ptx"] or torch.cuda.get_device_capability()[0] != 9
+    kernel = launch(a, b, fitted, 1024, **settings, **regfit.triton.options(strict=True))
+    used = regfit.triton.usage(kernel)
+    print(used)
+    assert "wgmma" in kernel.asm["ptx"]
+    assert kernel.n_regs == used.registers
+    if "recipe" in rule:
+        assert used.shared_bytes + kernel.metadata.shared > 65536
     assert torch.equal(fitted, plain)
+    torch.testing.assert_close(fitted, a @ b, rtol=1e-2, atol=1e-1)

@@ -130,10 +130,12 @@ class _Application:
 
     def _retreat(self, result: Replay) -> None:
         """A saved recipe gives way to a search, and what a search found gives way to the original."""
-        if stale := [name for name in result.faults if name in self.saved]:
-            for name in stale:
+        failed = {name: fault for name, fault in result.faults.items() if name in self.saved}
+        flagged = (name for name, recipe in self.saved.items() if recipe.ptxas_flags)
+        if failed := failed or dict.fromkeys(flagged, "its usage level does not suit another kernel"):
+            for name, fault in failed.items():
                 del self.saved[name]
-                self._say(name, "warning", f"is fitted again, as its recipe fails: {result.faults[name]}.")
+                self._say(name, "warning", f"is fitted again, as its recipe fails: {fault}.")
             return
         for name, fault in result.faults.items():
             del self.found[name]
