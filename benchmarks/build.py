@@ -7,26 +7,31 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
 import regfit
-from benchmarks.errors import BenchmarkError
 from benchmarks.extract import kernel_ptx
 from benchmarks.knobs import ALL_KNOBS, PLAIN_CAP, Knobs
-from benchmarks.manifest import FILE_NAME, BuiltBudget, BuiltKernel, Manifest, Variant
-from benchmarks.suite import ARCH, BUDGETS, SuiteKernel
-from regfit.toolchain import Tool, assemble, find_tool
+from benchmarks.manifest import BuiltBudget, BuiltKernel, Variant, manifest_to_extend
+from benchmarks.suite import BUDGETS, SuiteKernel
+from regfit.hardware import cap_for_bounds, occupancy
+from regfit.toolchain import AssemblyError, Tool, assemble, find_tool
+
+Outcome = Variant | str
+"""A variant within its budget, or the reason why there is none."""
 
 
-def build(kernels: Sequence[SuiteKernel], sources: Path, folder: Path) -> Manifest:
+def build(kernels: Sequence[SuiteKernel], sources: Path, folder: Path) -> None:
+    """Add these kernels to `folder`, or refresh them there. The others in it stay."""
     ptxas = find_tool("ptxas")
-    # An interrupted build must not leave an old manifest to describe new cubins.
-    (folder / FILE_NAME).unlink(missing_ok=True)
-    built = []
+    version = f"ptxas {ptxas.version_text}"
+    names = {kernel.name for kernel in kernels}
+    folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for kernel in kernels:
             print(f"building {kernel.name}", file=sys.stderr)
-            built.append(KernelBuilder(kernel, kernel_ptx(kernel, sources), ptxas, folder).build(pool))
-    manifest = Manifest(f"ptxas {ptxas.version_text}", tuple(built))
-    manifest.write(folder)
-    return manifest
+            ptx = kernel_ptx(kernel, sources)
+            # An interrupted build must not leave an old entry to describe new cubins.
+            manifest_to_extend(folder, version, names).without({kernel.name}).write(folder)
+            built = KernelBuilder(kernel, ptx, ptxas, folder).build(pool)
+            manifest_to_extend(folder, version, names).including(built).write(folder)
 
 
 class KernelBuilder:
@@ -40,41 +45,77 @@ class KernelBuilder:
         self.source = folder / kernel.name / "default.ptx"
         self.source.parent.mkdir(parents=True, exist_ok=True)
         self.source.write_text(ptx)
-        self.original = assemble(ptxas, ptx, ARCH, source=str(self.source)).kernels[kernel.entry]
+        self.original = assemble(ptxas, ptx, kernel.arch, source=str(self.source)).kernels[kernel.entry]
 
     def build(self, pool: Executor) -> BuiltKernel:
-        budgets = [budget for budget in BUDGETS if budget < self.original.registers]
         default = self.variant("default", "default", self.ptx, ())
-        return BuiltKernel(self.kernel.name, default, tuple(self.budget(b, pool) for b in budgets))
+        rows = [self.row(self.present_cap(), pool, as_shipped=True)] if default.spills else []
+        rows += [self.row(budget, pool) for budget in BUDGETS if budget < default.registers]
+        return BuiltKernel(self.kernel.name, default, tuple(rows))
 
-    def budget(self, budget: int, pool: Executor) -> BuiltBudget:
-        by_knobs = dict(zip(ALL_KNOBS, pool.map(lambda k: self.baseline(k, budget), ALL_KNOBS), strict=True))
-        within = tuple(variant for variant in by_knobs.values() if variant.registers <= budget)
-        if not within:
-            raise BenchmarkError(f"no setting of ptxas holds {self.kernel.name} to {budget} registers")
+    def present_cap(self) -> int:
+        """The most registers that leave the kernel the resident blocks that it has."""
+        kernel, usage = self.kernel, self.original
+        now = occupancy(kernel.arch, kernel.threads, usage.registers, usage.shared_bytes, kernel.dynamic_smem)
+        return cap_for_bounds(kernel.arch, kernel.threads, now.blocks_per_sm)
+
+    def row(self, budget: int, pool: Executor, *, as_shipped: bool = False) -> BuiltBudget:
+        # ptxas refuses to spill to shared memory in a kernel that has a dynamic region.
+        settings = [knobs for knobs in ALL_KNOBS if not (knobs.shared_spills and self.kernel.dynamic_smem)]
+        by_knobs = dict(zip(settings, pool.map(lambda k: self.baseline(k, budget), settings), strict=True))
+        baselines = [outcome for outcome in by_knobs.values() if isinstance(outcome, Variant)]
+        if as_shipped:
+            baselines.append(self.variant("none", f"{budget}-none", self.ptx, ()))
+        plain = by_knobs[PLAIN_CAP]
         # `fit` spreads its own search over the cores.
-        return BuiltBudget(budget, within, by_knobs[PLAIN_CAP].spills, self.fitted(budget))
-
-    def baseline(self, knobs: Knobs, budget: int) -> Variant:
-        stem = f"{budget}-{knobs}".replace(", ", "-").replace(" ", "")
-        return self.variant(str(knobs), stem, knobs.apply(self.ptx, self.kernel.threads, budget), knobs.flags)
-
-    def fitted(self, budget: int) -> Variant:
-        result = regfit.fit(
-            self.source, registers=budget, threads=self.kernel.threads, arch=ARCH, allow_spills=True
+        fitted = self.fitted(budget, as_shipped)
+        return BuiltBudget(
+            budget,
+            tuple(baselines),
+            plain_cap_spills=isinstance(plain, Variant) and plain.spills,
+            fitted=fitted if isinstance(fitted, Variant) else None,
+            as_shipped=as_shipped,
+            why_no_baseline=None if baselines else str(plain),
+            why_not_fitted=fitted if isinstance(fitted, str) else None,
         )
+
+    def baseline(self, knobs: Knobs, budget: int) -> Outcome:
+        stem = f"{budget}-{knobs}".replace(", ", "-").replace(" ", "")
+        ptx = knobs.apply(self.ptx, self.kernel.threads, budget)
+        try:
+            return _within(budget, self.variant(str(knobs), stem, ptx, knobs.flags))
+        except AssemblyError as refusal:
+            return refusal.problem
+
+    def fitted(self, budget: int, as_shipped: bool) -> Outcome:
+        try:
+            result = regfit.fit(
+                self.source,
+                registers=None if as_shipped else budget,
+                keep_occupancy=as_shipped,
+                threads=self.kernel.threads,
+                dynamic_smem=self.kernel.dynamic_smem,
+                arch=self.kernel.arch,
+                allow_spills=True,
+            )
+        except AssemblyError as refusal:
+            return refusal.problem
         (kernel,) = result.kernels
         stem = f"{budget}-regfit"
         self.source.with_name(f"{stem}.ptx").write_text(result.ptx)
         # Assembled again here, so that both sides' figures come from one ptxas and not from regfit's word.
-        return self.variant(str(kernel.recipe), stem, result.ptx, result.ptxas_flags)
+        return _within(budget, self.variant(str(kernel.recipe), stem, result.ptx, result.ptxas_flags))
 
     def variant(self, label: str, stem: str, ptx: str, flags: Sequence[str]) -> Variant:
         file = f"{self.kernel.name}/{stem}.cubin"
-        assembly = assemble(self.ptxas, ptx, ARCH, flags, source=f"{self.kernel.name} ({stem})")
+        assembly = assemble(self.ptxas, ptx, self.kernel.arch, flags, source=f"{self.kernel.name} ({stem})")
         (self.folder / file).write_bytes(assembly.cubin)
         usage = assembly.kernels[self.kernel.entry]
         added_shared = usage.shared_bytes - self.original.shared_bytes
         return Variant(
             label, file, usage.registers, usage.spill_store_bytes, usage.spill_load_bytes, added_shared
         )
+
+
+def _within(budget: int, variant: Variant) -> Outcome:
+    return variant if variant.registers <= budget else f"the result has {variant.registers} registers"

@@ -2,9 +2,15 @@
 
 typedef unsigned long long u64;
 
+struct bfloat16 {
+    unsigned short bits;
+    __device__ operator double() const { return __uint_as_float((unsigned)bits << 16); }
+};
+
 // Outputs start with every bit set, which no arithmetic on sane inputs yields.
 __device__ bool is_poison(float x) { return __float_as_int(x) == -1; }
 __device__ bool is_poison(double x) { return __double_as_longlong(x) == -1; }
+__device__ bool is_poison(bfloat16 x) { return x.bits == 0xffff; }
 __device__ bool is_poison(unsigned) { return false; }
 
 __device__ double error(unsigned value, unsigned expected, double) { return value != expected; }
@@ -12,8 +18,9 @@ __device__ double error(unsigned value, unsigned expected, double) { return valu
 template <class T> __device__ double error(T value, T expected, double scale) {
     const double infinity = __longlong_as_double(0x7ff0000000000000);
     if (is_poison(expected)) return is_poison(value) ? 0 : infinity;
-    if (!isfinite(value)) return infinity;
-    return value == expected ? 0 : fabs((double)value - expected) / (fabs((double)expected) + scale);
+    const double found = value, wanted = expected;
+    if (!isfinite(found)) return infinity;
+    return found == wanted ? 0 : fabs(found - wanted) / (fabs(wanted) + scale);
 }
 
 #define FOR_EACH(i, size) \

@@ -20,7 +20,7 @@ driver = cupy.cuda.driver
 runtime = cupy.cuda.runtime
 CUDA_ERRORS = (driver.CUDADriverError, runtime.CUDARuntimeError)
 
-_C_TYPES = {"float64": "double", "float32": "float", "uint32": "unsigned"}
+_C_TYPES = {"float64": "double", "float32": "float", "bfloat16": "bfloat16", "uint32": "unsigned"}
 _SWEEP_GRID, _SWEEP_BLOCK = 2048, 256
 
 
@@ -36,7 +36,7 @@ def require(arch: str) -> None:
         found = f"sm_{cupy.cuda.Device().compute_capability}"
     except CUDA_ERRORS as error:
         raise BenchmarkError(f"no usable GPU: {error}") from error
-    if found != arch:
+    if found != arch.removesuffix("a"):
         raise BenchmarkError(f"the suite is built for {arch}, but this GPU is {found}")
 
 
@@ -57,6 +57,7 @@ class Buffer:
 
     def __init__(self, array: Array) -> None:
         dtype = array.values.dtype
+        self._element_type = array.element_type
         memory = cupy.cuda.Memory(array.size * dtype.itemsize)
         self.data = cupy.ndarray(array.size, dtype, cupy.cuda.MemoryPointer(memory, 0))
 
@@ -89,7 +90,7 @@ class Buffer:
 
     def _sweep(self, name: str, results: int, *arguments: object) -> list[float]:
         totals = cupy.zeros(results, np.float64)
-        kernel = _sweeps().get_function(f"{name}<{_C_TYPES[self.data.dtype.name]}>")
+        kernel = _sweeps().get_function(f"{name}<{_C_TYPES[self._element_type]}>")
         blocks = min(_SWEEP_GRID, self.data.size // _SWEEP_BLOCK + 1)
         kernel((blocks,), (_SWEEP_BLOCK,), (self.data, *arguments, totals))
         return [float(total) for total in totals.get()]
@@ -112,21 +113,27 @@ class Parameters:
 
 
 class LoadedKernel:
-    def __init__(self, cubin: bytes, entry: str) -> None:
+    def __init__(self, cubin: bytes, entry: str, dynamic_smem: int = 0) -> None:
         self._module = cupy.cuda.Module()
         self._module.load(cubin)
         self._handle = self._module.get_function(entry).ptr
+        self._dynamic_smem = dynamic_smem
+        if dynamic_smem:
+            opt_in = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(self._handle, opt_in, dynamic_smem)
 
     @property
     def registers(self) -> int:
         return int(driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_NUM_REGS, self._handle))
 
     def resident_blocks(self, threads: int) -> int:
-        return int(driver.occupancyMaxActiveBlocksPerMultiprocessor(self._handle, threads, 0))
+        return int(
+            driver.occupancyMaxActiveBlocksPerMultiprocessor(self._handle, threads, self._dynamic_smem)
+        )
 
     def launch(self, grid: Sequence[int], block: Sequence[int], parameters: Parameters) -> None:
         stream = cupy.cuda.get_current_stream().ptr
-        driver.launchKernel(self._handle, *grid, *block, 0, stream, parameters.address, 0)
+        driver.launchKernel(self._handle, *grid, *block, self._dynamic_smem, stream, parameters.address, 0)
 
 
 class Stopwatch:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from benchmarks import device
 from benchmarks.errors import BenchmarkError
 from benchmarks.measurement import TOLERANCES, Measurement
-from benchmarks.suite import ARCH, SEED, SuiteKernel
+from benchmarks.suite import SEED, SuiteKernel
 from benchmarks.workloads.launch import Array, Role, pack
 
 _WARM_UP_LAUNCHES = 10
@@ -23,7 +23,7 @@ class Harness:
     """Holds one kernel's data and the original's output on the device, until it is dropped."""
 
     def __init__(self, kernel: SuiteKernel, original: bytes, *, small: bool = False) -> None:
-        device.require(ARCH)
+        device.require(kernel.arch)
         launch = kernel.launch(small=small)
         self.kernel = kernel
         self._grid = launch.grid
@@ -36,7 +36,7 @@ class Harness:
         }
         self._fill()
         with self._blame("the original"):
-            self._original = device.LoadedKernel(original, kernel.entry)
+            self._original = self._load(original)
             self._run_afresh(self._original)
         self._scales = {array: self._keep_reference(array) for array in self._expected}
 
@@ -45,7 +45,7 @@ class Harness:
         loaded, verdicts = {}, {}
         for label, cubin in cubins.items():
             with self._blame(label):
-                loaded[label] = device.LoadedKernel(cubin, self.kernel.entry)
+                loaded[label] = self._load(cubin)
                 verdicts[label] = self._check(loaded[label])
         times = self._time(loaded, repeats)
         if not all(matches for _, matches in verdicts.values()):
@@ -59,7 +59,10 @@ class Harness:
     def matches(self, label: str, cubin: bytes) -> bool:
         """One launch, checked and not timed."""
         with self._blame(label):
-            return self._check(device.LoadedKernel(cubin, self.kernel.entry))[1]
+            return self._check(self._load(cubin))[1]
+
+    def _load(self, cubin: bytes) -> device.LoadedKernel:
+        return device.LoadedKernel(cubin, self.kernel.entry, self.kernel.dynamic_smem)
 
     def _fill(self) -> None:
         for array, buffer in (self.buffers | self._initial).items():
@@ -81,7 +84,7 @@ class Harness:
             array: self.buffers[array].largest_error(expected, self._scales[array])
             for array, expected in self._expected.items()
         }
-        matches = all(error <= TOLERANCES[array.values.dtype.name] for array, error in errors.items())
+        matches = all(error <= TOLERANCES[array.element_type] for array, error in errors.items())
         if not matches:
             # A wrong variant may have written to the inputs too, and must not take the next one with it.
             self._fill()

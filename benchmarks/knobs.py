@@ -10,9 +10,10 @@ from regfit.ptx.reader import parse_module
 LEVELS = (0, 5, 10)
 _DEFAULT_LEVEL = 5
 _FIRST_VERSION_WITH_SHARED_SPILLS = (8, 7)
-_BOUNDS = (".maxnreg", ".maxntid", ".reqntid", ".minnctapersm")
+_BOUNDS = (".maxnreg", ".maxntid", ".minnctapersm")
 # Each quarter of an SM has 16,384 registers, and gives them to warps in steps of 8 for each thread.
 _QUARTERS, _REGISTERS_PER_LANE, _STEP = 4, 512, 8
+_MOST_REGISTERS = 255
 
 
 @dataclass(frozen=True)
@@ -31,20 +32,23 @@ class Knobs:
         return (f"--register-usage-level={self.level}",)
 
     def directives(self, threads: int, budget: int) -> list[str]:
-        size, cap = f".maxntid {threads}, 1, 1", f".maxnreg {budget}"
+        """Those that follow the block size."""
+        cap = f".maxnreg {budget}"
         if not self.launch_bounds:
-            return [size, cap]
+            return [cap]
         warps = math.ceil(threads / 32)
         blocks = _QUARTERS * (_REGISTERS_PER_LANE // (_STEP * math.ceil(budget / _STEP))) // warps
         allowed = _REGISTERS_PER_LANE // math.ceil(warps * blocks / _QUARTERS) // _STEP * _STEP
-        return [size, f".minnctapersm {blocks}", *([cap] if allowed > budget else [])]
+        return [f".minnctapersm {blocks}", *([cap] if min(allowed, _MOST_REGISTERS) > budget else [])]
 
     def apply(self, ptx: str, threads: int, budget: int) -> str:
         """`ptx` holds one kernel."""
         module = parse_module(ptx)
         (kernel,) = module.kernels
         kernel.directives = [directive for directive in kernel.directives if directive.name not in _BOUNDS]
-        kernel.signature += "".join(f"\n{directive}" for directive in self.directives(threads, budget))
+        # ptxas takes only one of the two, and `.reqntid` tells it more.
+        size = [] if kernel.directive(".reqntid") else [f".maxntid {threads}, 1, 1"]
+        kernel.signature += "".join(f"\n{line}" for line in (*size, *self.directives(threads, budget)))
         if not self.shared_spills:
             return module.text
         kernel.body[0].text += '\n.pragma "enable_smem_spilling";'

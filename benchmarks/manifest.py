@@ -1,12 +1,13 @@
 """A folder of built cubins and the manifest that lists them: all that timing needs from compiling."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from benchmarks.errors import BenchmarkError
-from benchmarks.suite import select
+from benchmarks.suite import FULL_SUITE, select
 
 FILE_NAME = "manifest.json"
 
@@ -33,7 +34,11 @@ class BuiltBudget:
     budget: int
     baselines: tuple[Variant, ...]
     plain_cap_spills: bool
-    fitted: Variant
+    fitted: Variant | None
+    as_shipped: bool = False
+    """The kernel spills with no cap at all, and `budget` is what its present occupancy allows."""
+    why_no_baseline: str | None = None
+    why_not_fitted: str | None = None
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,21 @@ class Manifest:
     kernels: tuple[BuiltKernel, ...]
 
     def write(self, folder: Path) -> None:
-        (folder / FILE_NAME).write_text(json.dumps(asdict(self), indent=1))
+        # Imported late: reading a manifest needs no regfit.
+        from regfit.files import write_atomically
+
+        write_atomically(folder / FILE_NAME, json.dumps(asdict(self), indent=1).encode())
+
+    def without(self, names: Collection[str]) -> "Manifest":
+        return replace(self, kernels=tuple(kernel for kernel in self.kernels if kernel.name not in names))
+
+    def including(self, kernel: BuiltKernel) -> "Manifest":
+        return replace(self, kernels=(*self.without({kernel.name}).kernels, kernel))
 
     def select(self, pattern: str) -> list[BuiltKernel]:
-        names = {kernel.name for kernel in select(pattern)}
-        if chosen := [kernel for kernel in self.kernels if kernel.name in names]:
+        """In the suite's order."""
+        built = {kernel.name: kernel for kernel in self.kernels}
+        if chosen := [built[kernel.name] for kernel in select(pattern, FULL_SUITE) if kernel.name in built]:
             return chosen
         raise BenchmarkError(f"no built kernel matches {pattern!r}")
 
@@ -67,10 +82,25 @@ def read_manifest(folder: Path) -> Manifest:
         raise BenchmarkError(f"{path} is not a manifest written by --build-only: {error}") from error
 
 
+def manifest_to_extend(folder: Path, ptxas: str, rebuilt: Collection[str]) -> Manifest:
+    """What `folder` holds. All of its kernels must come from one ptxas, for the table names one."""
+    if not (folder / FILE_NAME).exists():
+        return Manifest(ptxas, ())
+    manifest = read_manifest(folder)
+    if manifest.ptxas == ptxas:
+        return manifest
+    if manifest.without(rebuilt).kernels:
+        raise BenchmarkError(
+            f"{folder} was built with {manifest.ptxas}, not {ptxas}: build all of it again, or another folder"
+        )
+    return Manifest(ptxas, ())
+
+
 def _kernel(fields: dict[str, Any]) -> BuiltKernel:
     return BuiltKernel(fields["name"], Variant(**fields["default"]), tuple(map(_budget, fields["budgets"])))
 
 
 def _budget(fields: dict[str, Any]) -> BuiltBudget:
     baselines = tuple(Variant(**variant) for variant in fields["baselines"])
-    return BuiltBudget(fields["budget"], baselines, fields["plain_cap_spills"], Variant(**fields["fitted"]))
+    fitted = fields["fitted"] and Variant(**fields["fitted"])
+    return BuiltBudget(**fields | {"baselines": baselines, "fitted": fitted})

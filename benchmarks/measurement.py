@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 # ptxas may fuse a multiply and an add in one variant and not in another, so floats get room for rounding.
 # The error is |value - original| / (|original| + the output's mean magnitude), at the worst element.
-TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "uint32": 0.0}
+# The room for floats also covers atomic sums, whose order changes from one launch to the next.
+# That for bfloat16 is two to five units in its last place.
+TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "bfloat16": 2e-2, "uint32": 0.0}
 
 
 @dataclass(frozen=True)

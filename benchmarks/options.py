@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from benchmarks.errors import BenchmarkError
-from benchmarks.suite import DEFAULT_FOLDER, SUITE, select
+from benchmarks.suite import DEFAULT_FOLDER, FULL_SUITE, select
 
 Kernels = Annotated[
     Path | None,
@@ -27,9 +27,9 @@ def build_into(folder: Path, kernels: Path | None, only: str) -> None:
     from benchmarks.regenerate import regenerate
     from regfit.errors import RegfitError
 
-    chosen = select(only)
+    chosen = select(only, FULL_SUITE)
     if not chosen:
-        raise BenchmarkError(f"no kernel matches {only!r}; the suite has {', '.join(SUITE)}")
+        raise BenchmarkError(f"no kernel matches {only!r}; the suite has {', '.join(FULL_SUITE)}")
     try:
         if kernels is None:
             kernels = DEFAULT_FOLDER

@@ -3,11 +3,12 @@
 import json
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from benchmarks.manifest import Variant
 from benchmarks.measurement import TOLERANCES, Measurement
+from benchmarks.suite import SUITE
 
 
 @dataclass(frozen=True)
@@ -18,24 +19,29 @@ class Timed:
 
 @dataclass(frozen=True)
 class Pair:
-    """One kernel at one budget."""
+    """One kernel at one budget. A side that could not be built is None, and its reason is given."""
 
     kernel: str
     budget: int
     default: Timed
-    baseline: Timed
-    fitted: Timed
+    baseline: Timed | None
+    fitted: Timed | None
     plain_cap_spills: bool
     candidates: tuple[Timed, ...]
     """Every setting of the knobs, with the earlier timing that chose the baseline."""
+    as_shipped: bool = False
+    why_no_baseline: str | None = None
+    why_not_fitted: str | None = None
 
     @property
-    def speed_up(self) -> float:
+    def speed_up(self) -> float | None:
+        if self.baseline is None or self.fitted is None:
+            return None
         return self.baseline.measurement.milliseconds / self.fitted.measurement.milliseconds
 
     @property
     def faults(self) -> list[str]:
-        capped = (self.fitted, self.baseline, *self.candidates)
+        capped = [timed for timed in (self.fitted, self.baseline, *self.candidates) if timed]
         faults = [
             f"differs from the original by {timed.measurement.error:.1e} ({timed.variant.label})"
             for timed in (self.default, *capped)
@@ -45,66 +51,43 @@ class Pair:
             for timed in capped
             if timed.measurement.registers > self.budget
         ]
+        if self.baseline and not self.fitted:
+            faults.append(f"was built by the knobs, but not by regfit: {self.why_not_fitted}")
         return [f"{self.kernel} at {self.budget} {fault}" for fault in dict.fromkeys(faults)]
 
 
+@dataclass(frozen=True)
+class Mean:
+    pairs: int
+    speed_up: float | None
+
+    @classmethod
+    def of(cls, pairs: Iterable[Pair]) -> "Mean":
+        """The geometric mean, over the pairs that have both sides."""
+        ratios = [pair.speed_up for pair in pairs if pair.speed_up is not None]
+        return cls(len(ratios), statistics.geometric_mean(ratios) if ratios else None)
+
+    def __str__(self) -> str:
+        return "none" if self.speed_up is None else f"{self.speed_up:.2f}× ({self.pairs})"
+
+
+_ABSENT = "–"
 _GROUPS: dict[str, Callable[[Pair], bool]] = {
-    "pairs where the baseline spills": lambda pair: pair.baseline.variant.spills,
-    "pairs where the plain cap spills": lambda pair: pair.plain_cap_spills,
-    "all pairs": lambda pair: True,
+    "budgets where the baseline spills": lambda p: (
+        not p.as_shipped and p.baseline is not None and p.baseline.variant.spills
+    ),
+    "budgets where the plain cap spills": lambda p: not p.as_shipped and p.plain_cap_spills,
+    "all budgets": lambda p: not p.as_shipped,
+    "as shipped": lambda p: p.as_shipped,
 }
-_COLUMNS: tuple[tuple[str, str, Callable[[Pair], object]], ...] = (
-    ("Kernel (default registers)", "---", lambda p: f"{p.kernel} ({p.default.variant.registers})"),
-    ("Budget", "--:", lambda p: p.budget),
-    ("Default ms", "--:", lambda p: _time(p.default)),
-    ("Baseline knobs", "---", lambda p: p.baseline.variant.label),
-    ("Spill B", "--:", lambda p: _spills(p.baseline)),
-    ("Blocks", "--:", lambda p: p.baseline.measurement.blocks_per_sm),
-    ("ms", "--:", lambda p: _time(p.baseline)),
-    ("regfit spill B", "--:", lambda p: _spills(p.fitted)),
-    ("Added shared B", "--:", lambda p: p.fitted.variant.added_shared_bytes),
-    ("Blocks", "--:", lambda p: p.fitted.measurement.blocks_per_sm),
-    ("ms", "--:", lambda p: _time(p.fitted)),
-    ("Speed-up", "--:", lambda p: f"{p.speed_up:.2f}×"),
-    ("Match", "---", lambda p: _match(p.fitted.measurement)),
-)
+_SCOPES: dict[str, Callable[[Pair], bool]] = {
+    "first eleven kernels": lambda p: p.kernel in SUITE,
+    "all thirteen": lambda p: True,
+}
 
 
-def geometric_means(pairs: Sequence[Pair]) -> dict[str, tuple[int, float | None]]:
-    """For each group, its size and its mean speed-up."""
-    groups = {name: [pair.speed_up for pair in pairs if belongs(pair)] for name, belongs in _GROUPS.items()}
-    return {name: (len(g), statistics.geometric_mean(g) if g else None) for name, g in groups.items()}
-
-
-def as_markdown(pairs: Sequence[Pair], card: str, ptxas: str) -> str:
-    titles, alignments, cells = zip(*_COLUMNS, strict=True)
-    rows = [titles, alignments, *([str(cell(pair)) for cell in cells] for pair in pairs)]
-    means = [
-        f"- {name} ({count}): " + ("none" if mean is None else f"{mean:.2f}×")
-        for name, (count, mean) in geometric_means(pairs).items()
-    ]
-    tolerances = f"{TOLERANCES['float64']:.0e} for doubles, {TOLERANCES['float32']:.0e} for floats"
-    return "\n".join(
-        [
-            *(f"| {' | '.join(row)} |" for row in rows),
-            "\nGeometric mean of the speed-up, over:\n",
-            *means,
-            "\nSpill bytes are stores/loads in local memory. Match gives the largest relative error;",
-            f"the limit is {tolerances} and 0 for integers.",
-            f"\n{card}; {ptxas}.",
-        ]
-    )
-
-
-def as_json(pairs: Sequence[Pair], card: str, ptxas: str) -> str:
-    means = {name: {"pairs": n, "speed_up": mean} for name, (n, mean) in geometric_means(pairs).items()}
-    rows = [asdict(p, dict_factory=_finite) | {"speed_up": p.speed_up, "faults": p.faults} for p in pairs]
-    return json.dumps({"card": card, "ptxas": ptxas, "geometric_means": means, "pairs": rows}, indent=1)
-
-
-def _finite(fields: list[tuple[str, object]]) -> dict[str, object]:
-    """JSON has no infinity."""
-    return {name: None if value == math.inf else value for name, value in fields}
+def _cell(side: str, show: Callable[[Timed], object]) -> Callable[[Pair], object]:
+    return lambda pair: show(timed) if (timed := getattr(pair, side)) else _ABSENT
 
 
 def _time(timed: Timed) -> str:
@@ -116,7 +99,85 @@ def _spills(timed: Timed) -> str:
     return f"{variant.spill_store_bytes}/{variant.spill_load_bytes}" if variant.spills else "0"
 
 
-def _match(measurement: Measurement) -> str:
+def _blocks(timed: Timed) -> int:
+    return timed.measurement.blocks_per_sm
+
+
+def _match(timed: Timed) -> str:
+    measurement = timed.measurement
     if not measurement.matches:
         return f"**no** ({measurement.error:.0e})"
     return f"{measurement.error:.0e}" if measurement.error else "exact"
+
+
+_COLUMNS: tuple[tuple[str, str, Callable[[Pair], object]], ...] = (
+    ("Kernel (default registers)", "---", lambda p: f"{p.kernel} ({p.default.variant.registers})"),
+    ("Budget", "--:", lambda p: "as shipped" if p.as_shipped else p.budget),
+    ("Default ms", "--:", _cell("default", _time)),
+    ("Baseline knobs", "---", _cell("baseline", lambda timed: timed.variant.label)),
+    ("Spill B", "--:", _cell("baseline", _spills)),
+    ("Blocks", "--:", _cell("baseline", _blocks)),
+    ("ms", "--:", _cell("baseline", _time)),
+    ("regfit spill B", "--:", _cell("fitted", _spills)),
+    ("Added shared B", "--:", _cell("fitted", lambda timed: timed.variant.added_shared_bytes)),
+    ("Blocks", "--:", _cell("fitted", _blocks)),
+    ("ms", "--:", _cell("fitted", _time)),
+    ("Speed-up", "--:", lambda p: "not built" if p.speed_up is None else f"{p.speed_up:.2f}×"),
+    ("Match", "---", _cell("fitted", _match)),
+)
+
+
+def geometric_means(pairs: Sequence[Pair]) -> dict[str, dict[str, Mean]]:
+    """By group of rows, and then by the kernels that count."""
+    return {
+        group: {
+            scope: Mean.of(p for p in pairs if belongs(p) and counts(p)) for scope, counts in _SCOPES.items()
+        }
+        for group, belongs in _GROUPS.items()
+    }
+
+
+def as_markdown(pairs: Sequence[Pair], card: str, ptxas: str) -> str:
+    titles, alignments, cells = zip(*_COLUMNS, strict=True)
+    means = [
+        ("Geometric mean of the speed-up (rows)", *(scope.capitalize() for scope in _SCOPES)),
+        ("---", *("--:" for _ in _SCOPES)),
+        *((group.capitalize(), *row.values()) for group, row in geometric_means(pairs).items()),
+    ]
+    gaps = "\n".join(gap for pair in pairs for gap in _gaps(pair))
+    tolerances = ", ".join(f"{limit:g} for {name}" for name, limit in TOLERANCES.items())
+    paragraphs = [
+        _table([titles, alignments, *([cell(pair) for cell in cells] for pair in pairs)]),
+        _table(means),
+        gaps and f"These rows are in no mean:\n\n{gaps}",
+        "A kernel that spills with no cap has a row 'as shipped', at the occupancy that it has.\n"
+        "Spill bytes are stores/loads in local memory. Match gives the largest relative error;\n"
+        f"the limit is {tolerances}.",
+        f"{card}; {ptxas}.",
+    ]
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def as_json(pairs: Sequence[Pair], card: str, ptxas: str) -> str:
+    rows = [asdict(p, dict_factory=_finite) | {"speed_up": p.speed_up, "faults": p.faults} for p in pairs]
+    document = {"card": card, "ptxas": ptxas, "geometric_means": geometric_means(pairs), "pairs": rows}
+    return json.dumps(document, indent=1, default=asdict)
+
+
+def _finite(fields: list[tuple[str, object]]) -> dict[str, object]:
+    """JSON has no infinity."""
+    return {name: None if value == math.inf else value for name, value in fields}
+
+
+def _table(rows: Iterable[Iterable[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
+
+
+def _gaps(pair: Pair) -> Iterator[str]:
+    place = f"- {pair.kernel} at {pair.budget}"
+    if pair.why_no_baseline and pair.why_not_fitted:
+        yield f"{place}: neither side can build it: {pair.why_no_baseline}"
+    elif pair.why_no_baseline:
+        yield f"{place}: the knobs cannot build it: {pair.why_no_baseline}"
+    elif pair.why_not_fitted:
+        yield f"{place}: regfit cannot build it: {pair.why_not_fitted}"

@@ -11,7 +11,7 @@ import typer
 from benchmarks.errors import BenchmarkError, exit_on_error
 from benchmarks.manifest import BuiltKernel, Variant, read_manifest
 from benchmarks.options import Built, Kernels, Only, built_folder
-from benchmarks.suite import SUITE
+from benchmarks.suite import FULL_SUITE
 
 TOOLS = ("memcheck", "racecheck")
 
@@ -38,7 +38,7 @@ def main(
 
 
 def demoted(kernel: BuiltKernel) -> list[Variant]:
-    return [built.fitted for built in kernel.budgets if built.fitted.added_shared_bytes]
+    return [built.fitted for built in kernel.budgets if built.fitted and built.fitted.added_shared_bytes]
 
 
 def _sanitize(sanitizer: str, kernels: list[BuiltKernel], folder: Path, only: str) -> bool:
@@ -60,7 +60,8 @@ def _launch(kernels: list[BuiltKernel], folder: Path) -> bool:
 
     verdicts = []
     for kernel in kernels:
-        harness = Harness(SUITE[kernel.name], (folder / kernel.default.cubin).read_bytes(), small=True)
+        original = (folder / kernel.default.cubin).read_bytes()
+        harness = Harness(FULL_SUITE[kernel.name], original, small=True)
         for variant in demoted(kernel):
             verdicts.append(harness.matches(variant.cubin, (folder / variant.cubin).read_bytes()))
             print(f"{variant.cubin}: {'matches' if verdicts[-1] else 'DIFFERS'}", flush=True)

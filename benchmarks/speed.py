@@ -18,11 +18,12 @@ def main(
     only: Only = "*",
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write every figure here.")] = None,
     build_only: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write the cubins here and stop. Needs no GPU.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Add the cubins to DIR, or refresh them, and stop. Needs no GPU."),
     ] = None,
     built: Built = None,
 ) -> None:
-    """Time the suite on an sm_90 GPU. Exits with 1 if a variant's output differs or it exceeds its budget."""
+    """Time the suite on an sm_90 GPU. Exits with 1 if an output differs, or regfit misses a budget."""
     with exit_on_error():
         if build_only and (built or json):
             raise BenchmarkError("--build-only times nothing, so it takes neither --built nor --json")

@@ -1,7 +1,7 @@
 """The fixed GPU suite: its kernels, their block sizes and the register budgets."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workloads import bignum, flux, lbm, orbitals, wkv
+from benchmarks.workloads import attention, bignum, flux, lbm, orbitals, splats, wkv
 from benchmarks.workloads.launch import Launch
 
 ARCH = "sm_90"
@@ -26,6 +26,8 @@ class SuiteKernel:
     entry: str
     block: tuple[int, int, int]
     workload: Callable[[np.random.Generator, bool], Launch]
+    dynamic_smem: int = 0
+    arch: str = ARCH
 
     @property
     def threads(self) -> int:
@@ -54,6 +56,10 @@ def _orbitals(kind: str, momentum: int, functions: int) -> SuiteKernel:
 _TFLUX = "_Z5tfluxiiPKdiPdiS1_iS0_iS0_iS0_i"
 _WKV6 = "_Z12rwkv_wkv_f32ILi128EEviiiiPKfS1_S1_S1_S1_S1_Pf"
 _WKV7 = "_Z13rwkv_wkv7_f32ILi128EEviiiiPKfS1_S1_S1_S1_S1_S1_Pf"
+_RASTERISE = (
+    "_ZN6gsplat35rasterize_to_pixels_3dgs_bwd_kernelILj128EfEEvjjjbPKN3glm3vecILi2EfLNS1_9qualifierE0EEE"
+    "PKNS2_ILi3EfLS3_0EEEPKT0_SC_SC_PKbjjjjjPKiSG_SC_SG_SC_SC_PS4_SH_PS7_PSA_SJ_"
+)
 
 SUITE = {
     kernel.name: kernel
@@ -71,10 +77,34 @@ SUITE = {
         SuiteKernel("bignum/rows", "bignum/rows.ptx", "mul2048", bignum.BLOCK, bignum.multiply),
     )
 }
+"""The kernels that use no dynamic shared memory."""
+
+FULL_SUITE = SUITE | {
+    kernel.name: kernel
+    for kernel in (
+        SuiteKernel(
+            "gsplat/rasterize_bwd_128",
+            "gsplat/RasterizeToPixels3DGSBwd.ptx",
+            _RASTERISE,
+            splats.BLOCK,
+            splats.backward,
+            splats.DYNAMIC_SMEM,
+        ),
+        SuiteKernel(
+            "triton_fla/attn_bwd_dkv",
+            "triton_fla/attn_bwd_kernel_dkv_d128.ptx",
+            "parallel_attn_bwd_kernel_dkv",
+            attention.BLOCK,
+            attention.backward,
+            attention.DYNAMIC_SMEM,
+            arch="sm_90a",
+        ),
+    )
+}
 
 
-def select(pattern: str) -> list[SuiteKernel]:
+def select(pattern: str, suite: Mapping[str, SuiteKernel] = SUITE) -> list[SuiteKernel]:
     """The kernel of this name, or else those whose name holds the glob `pattern`."""
-    if pattern in SUITE:
-        return [SUITE[pattern]]
-    return [kernel for kernel in SUITE.values() if fnmatchcase(kernel.name, f"*{pattern}*")]
+    if pattern in suite:
+        return [suite[pattern]]
+    return [kernel for kernel in suite.values() if fnmatchcase(kernel.name, f"*{pattern}*")]

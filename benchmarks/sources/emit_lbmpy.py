@@ -19,7 +19,10 @@ METHODS = {
 
 name = sys.argv[1]
 config = LBMConfig(
-    stencil=LBStencil(Stencil.D3Q27), relaxation_rate=sympy.Symbol("omega"), compressible=True, **METHODS[name]
+    stencil=LBStencil(Stencil.D3Q27),
+    relaxation_rate=sympy.Symbol("omega"),
+    compressible=True,
+    **METHODS[name],
 )
 target = pystencils.CreateKernelConfig(target=pystencils.Target.CUDA, function_name=name)
 kernel = pystencils.create_kernel(create_lb_update_rule(lbm_config=config), target)

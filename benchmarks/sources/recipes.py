@@ -1,5 +1,6 @@
 """How each PTX file of the suite is made. What comes from a package stays under that package's licence."""
 
+import re
 import tarfile
 import zipfile
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.sources import bignum
 from benchmarks.sources.workshop import Workshop
+from benchmarks.workloads import attention, splats
 from regfit.toolchain import find_tool
 
 _LLAMA_VERSION = "0.3.36"
@@ -44,6 +46,27 @@ def _gpu4pyscf(workshop: Workshop) -> str:
     return (workshop.folder / "libgdft.1.sm_80.ptx").read_text()
 
 
+def _gsplat(workshop: Workshop) -> str:
+    with zipfile.ZipFile(workshop.download("gsplat==1.5.3", "--only-binary=:all:")) as wheel:
+        wheel.extractall(workshop.folder, [n for n in wheel.namelist() if n.startswith("gsplat/cuda/")])
+    cuda = workshop.folder / "gsplat/cuda"
+    # The kernel needs nothing of PyTorch but its atomic addition. The launcher that follows it does.
+    original = (cuda / "csrc/RasterizeToPixels3DGSBwd.cu").read_text()
+    kernel, _ = original.split("template <uint32_t CDIM>\nvoid launch_")
+    kernel = re.sub(r"(?m)^#include .(ATen/|c10/|Rasterization\.h).*$", "", kernel)
+    instance = f"auto *instance = rasterize_to_pixels_3dgs_bwd_kernel<{splats.CHANNELS}, float>;"
+    source = workshop.folder / "gsplat.cu"
+    source.write_text(f"{kernel}{instance}\n}}\n")
+    includes = (f"-I{cuda / folder}" for folder in ("include", "csrc/third_party/glm"))
+    flags = ("-O3", "-use_fast_math", "--expt-relaxed-constexpr", "-DgpuAtomicAdd=atomicAdd")
+    return workshop.compile(source, *flags, *includes)
+
+
+def _triton_fla(workshop: Workshop) -> str:
+    workshop.pip("install", "--no-deps", "triton==3.9.0", "fla-core==0.6.0")
+    return workshop.emit("emit_triton.py", str(attention.DYNAMIC_SMEM)).read_text()
+
+
 RECIPES: dict[str, Callable[[Workshop], str]] = {
     "lbmpy/d3q27_trt.ptx": partial(_lbmpy, name="d3q27_trt"),
     "lbmpy/d3q27_cumulant.ptx": partial(_lbmpy, name="d3q27_cumulant"),
@@ -53,4 +76,6 @@ RECIPES: dict[str, Callable[[Workshop], str]] = {
     "gpu4pyscf/gdft_1.ptx": _gpu4pyscf,
     "bignum/cols.ptx": lambda _: bignum.by_columns(),
     "bignum/rows.ptx": lambda _: bignum.by_rows(),
+    "gsplat/RasterizeToPixels3DGSBwd.ptx": _gsplat,
+    "triton_fla/attn_bwd_kernel_dkv_d128.ptx": _triton_fla,
 }

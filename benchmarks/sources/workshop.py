@@ -29,7 +29,7 @@ class Workshop:
         return file
 
     def emit(self, script: str, *arguments: str) -> Path:
-        """Run one of the scripts beside this file, and save the CUDA source that it prints."""
+        """Run one of the scripts beside this file, and save the source that it prints."""
         source = self.folder / "emitted.cu"
         source.write_text(self.run(self.python, "-P", Path(__file__).with_name(script), *arguments))
         return source

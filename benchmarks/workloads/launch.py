@@ -10,6 +10,9 @@ from numpy.typing import DTypeLike, NDArray
 
 # Large arrays repeat this many random values. It is prime, so no stride of a kernel lines up with it.
 PERIOD = 1_000_003
+NULL = np.uint64(0)
+# NumPy has no bfloat16, so arrays of it hold the bits.
+BFLOAT16 = np.uint16
 
 
 class Role(Enum):
@@ -29,6 +32,10 @@ class Array:
     """Repeated to fill the array. An output has none, and takes only their type."""
     unwritten: int = 0
     """How many elements of an output the kernel leaves alone."""
+
+    @property
+    def element_type(self) -> str:
+        return "bfloat16" if self.values.dtype == BFLOAT16 else str(self.values.dtype.name)
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,11 @@ def uniform(
 
 def output(name: str, size: int, dtype: DTypeLike = np.float64, unwritten: int = 0) -> Array:
     return Array(name, Role.OUTPUT, size, np.empty(0, dtype), unwritten)
+
+
+def to_bfloat16(values: NDArray[Any]) -> NDArray[np.uint16]:
+    """Rounds towards zero."""
+    return (values.astype(np.float32).view(np.uint32) >> 16).astype(BFLOAT16)
 
 
 def pack(argument: Argument, address_of: Callable[[Array], int]) -> bytes:

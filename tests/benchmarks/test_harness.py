@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from benchmarks.errors import BenchmarkError
 from benchmarks.knobs import PLAIN_CAP
 from benchmarks.sources import bignum
 from benchmarks.suite import ARCH, SUITE, SuiteKernel
-from benchmarks.workloads.launch import Launch, output, uniform
+from benchmarks.workloads.launch import BFLOAT16, Launch, output, uniform
 from regfit.toolchain import assemble, find_tool
 
 pytestmark = pytest.mark.gpu
@@ -44,14 +45,8 @@ SCALE_KERNEL = SuiteKernel("scale", "", "scale", (128, 1, 1), scale_launch)
 
 
 @pytest.fixture
-def make_harness():
-    try:
-        from benchmarks import device, harness
-
-        device.require(ARCH)
-    except BenchmarkError as error:
-        pytest.skip(str(error))
-    return lambda kernel, ptx: harness.Harness(kernel, cubin(ptx), small=True)
+def make_harness(harness_class):
+    return lambda kernel, ptx: harness_class(kernel, cubin(ptx), small=True)
 
 
 def cubin(ptx):
@@ -74,6 +69,37 @@ def test_floats_are_compared_with_the_original(make_harness, old, new, least, mo
     result = make_harness(SCALE_KERNEL, SCALE).measure({"variant": cubin(SCALE.replace(old, new))})["variant"]
     assert least <= result.error <= most
     assert result.matches is matches
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "matches"),
+    [("3.0", "3.0", True), ("3.0", "3.01", True), ("3.0", "3.2", False), ("96", "95", False)],
+    ids=["same", "one-unit", "wrong", "one-store-less"],
+)
+def test_bfloat16_is_compared_as_a_number(make_harness, old, new, matches):
+    def launch(rng, small):
+        return Launch((1, 1, 1), (uniform("x", rng, 128, 1, 2), output("y", 128, BFLOAT16, unwritten=32)))
+
+    ptx = SCALE.replace("add.u64 %y, %y, %offset", "mad.wide.u32 %y, %i, 2, %y").replace(
+        "@%p st.f64 [%y], %value;",
+        ".reg .f32 %f;\n.reg .b16 %h;\n"
+        "cvt.rn.f32.f64 %f, %value;\ncvt.rn.bf16.f32 %h, %f;\n@%p st.b16 [%y], %h;",
+    )
+    harness = make_harness(replace(SCALE_KERNEL, workload=launch), ptx)
+    result = harness.measure({"variant": cubin(ptx.replace(old, new))})["variant"]
+    assert (result.matches, result.error == 0) == (matches, old == new)
+
+
+def test_a_large_dynamic_region_is_granted_and_limits_the_blocks(make_harness):
+    through_shared = (
+        "st.volatile.shared.f64 [region+99992], 3.0;\nld.volatile.shared.f64 %offset, [region+99992];"
+    )
+    ptx = SCALE.replace(".visible", ".extern .shared .align 8 .b8 region[];\n.visible").replace(
+        "mul.f64 %value, %value, 3.0;", f"{through_shared}\nmul.f64 %value, %value, %offset;"
+    )
+    harness = make_harness(replace(SCALE_KERNEL, dynamic_smem=100_000), ptx)
+    result = harness.measure({"plain": cubin(SCALE)})["plain"]
+    assert (result.error, result.blocks_per_sm) == (0, 2)
 
 
 def test_a_variant_that_spoils_an_input_fails_alone(make_harness):
