@@ -37,6 +37,8 @@ def test_both_directions(cli, arguments, registers, blocks):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        ("--threads 128 --blocks 2", "required: --arch"),
+        ("--arch sm_90 --threads many --blocks 2", "'many'"),
         ("--arch sm_90 --threads 128", "either --registers or --blocks"),
         ("--arch sm_90 --threads 128 --registers 32 --blocks 2", "either --registers or --blocks"),
         ("--arch sm_91 --threads 128 --blocks 2", "unknown architecture"),
@@ -75,10 +77,12 @@ def test_the_working_and_the_staircase_agree_with_the_model(arch):
     assert staircase(arch, 256)[0].most_registers == lowest_useful_cap(arch)
 
 
-def test_it_loads_neither_rich_nor_the_toolchain():
-    script = (
-        "import sys; from regfit.cli.app import run;"
-        "run('occupancy --arch sm_90 --threads 128 --blocks 4'.split());"
-        "print([name for name in ('rich', 'regfit.toolchain', 'regfit.ptx') if name in sys.modules])"
+def test_it_loads_nothing_slow():
+    arguments = ["occupancy", "--arch", "sm_90", "--threads", "128", "--blocks", "4"]
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "regfit", *arguments], capture_output=True, text=True
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("[]\n")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "at most 128 registers" in result.stdout
+    assert "regfit.hardware" in imported
+    assert not imported & {"typer", "rich", "regfit.toolchain", "regfit.ptx"}

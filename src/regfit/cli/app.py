@@ -3,16 +3,14 @@
 A command's module imports what does the work inside the command, so that the others start quickly.
 """
 
-import sys
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from regfit.cli import explain, fit, nvcc, occupancy, report, tune
-from regfit.errors import RegfitError, printable
-
-BAD_INPUT = 2
+from regfit.cli.failure import fail
+from regfit.errors import RegfitError
 
 app = typer.Typer(
     help="Explain a CUDA kernel's registers, and fit the kernel into a budget.",
@@ -24,7 +22,11 @@ app.command()(report.report)
 app.command()(explain.explain)
 app.command()(fit.fit)
 app.command()(tune.tune)
-app.command()(occupancy.occupancy)
+
+
+@app.command("occupancy", help=occupancy.SUMMARY)
+def _list_occupancy() -> None:
+    """Only for the list of commands: it parses its own arguments, so as to start quickly."""
 
 
 @app.command("nvcc", help=nvcc.SUMMARY)
@@ -55,21 +57,14 @@ def run(arguments: Sequence[str]) -> int:
     """What follows `--` is not parsed, and reaches the command through `options.passed_on`."""
     if list(arguments[:1]) == ["nvcc"]:
         return nvcc.run(arguments[1:])
+    if list(arguments[:1]) == ["occupancy"]:
+        return occupancy.run(arguments[1:])
     split = arguments.index("--") if "--" in arguments else len(arguments)
     own, passed_on = list(arguments[:split]), tuple(arguments[split + 1 :])
     try:
         status = app(own, prog_name="regfit", obj=passed_on, standalone_mode=False)
     except typer.TyperException as error:
-        return _fail(f"{error.format_message()} (see --help)", as_json="--json" in own)
+        return fail(f"{error.format_message()} (see --help)", as_json="--json" in own)
     except RegfitError as error:
-        return _fail(str(error), as_json="--json" in own)
+        return fail(str(error), as_json="--json" in own)
     return status or 0
-
-
-def _fail(message: str, as_json: bool) -> int:
-    print(f"regfit: error: {printable(message)}", file=sys.stderr)
-    if as_json:
-        from regfit.render.document import print_document
-
-        print_document({"error": message})
-    return BAD_INPUT

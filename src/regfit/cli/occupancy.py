@@ -1,38 +1,53 @@
-"""`regfit occupancy`."""
+"""`regfit occupancy`. It does without Typer, whose start-up takes several times as long as the command."""
 
-from typing import Annotated
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from typing import NoReturn
 
-import typer
+from regfit.cli.failure import fail
+from regfit.errors import InputError, RegfitError
+from regfit.render.document import print_document
 
-from regfit.cli import options
+SUMMARY = "Convert between registers and resident blocks, with the working."
 
 
-def occupancy(
-    arch: Annotated[str, typer.Option(metavar="sm_NN", help="The GPU architecture, from sm_20 on.")],
-    threads: Annotated[int, typer.Option(metavar="T", help="Threads per block.")],
-    registers: Annotated[int | None, typer.Option(metavar="N", help="Registers per thread.")] = None,
-    blocks: Annotated[int | None, typer.Option(metavar="B", help="Resident blocks per SM.")] = None,
-    smem: Annotated[int, typer.Option(metavar="BYTES", help="Static shared memory per block.")] = 0,
-    dynamic_smem: options.DynamicSmem = None,
-    json: options.Json = False,
-) -> int:
-    """Convert between registers and resident blocks, with the working.
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see --help)")
 
-    Give --registers to learn the blocks, or --blocks to learn the cap. No compiler is needed.
-    """
-    from regfit.diagnose import residency
-    from regfit.render.document import print_document
+
+def _parser() -> ArgumentParser:
+    description = f"{SUMMARY} Give --registers to learn the blocks, or --blocks to learn the cap."
+    parser = _Parser("regfit occupancy", description=description, allow_abbrev=False)
+    parser.add_argument("--arch", metavar="sm_NN", required=True, help="The GPU architecture, from sm_20 on.")
+    parser.add_argument("--threads", metavar="T", type=int, required=True, help="Threads per block.")
+    parser.add_argument("--registers", metavar="N", type=int, help="Registers per thread.")
+    parser.add_argument("--blocks", metavar="B", type=int, help="Resident blocks per SM.")
+    for option, kind in (("--smem", "Static"), ("--dynamic-smem", "Dynamic")):
+        parser.add_argument(
+            option, metavar="BYTES", type=int, default=0, help=f"{kind} shared memory per block."
+        )
+    parser.add_argument("--json", action="store_true", help="Print one JSON document instead of text.")
+    return parser
+
+
+def run(arguments: Sequence[str]) -> int:
+    from regfit.diagnose.residency import occupancy
     from regfit.render.residency import occupancy_document, print_occupancy
 
-    result = residency.occupancy(
-        arch,
-        threads,
-        registers=registers,
-        blocks=blocks,
-        shared_bytes=smem,
-        dynamic_shared_bytes=dynamic_smem or 0,
-    )
-    if json:
+    try:
+        given = _parser().parse_args(arguments)
+        result = occupancy(
+            given.arch,
+            given.threads,
+            registers=given.registers,
+            blocks=given.blocks,
+            smem=given.smem,
+            dynamic_smem=given.dynamic_smem,
+        )
+    except RegfitError as error:
+        return fail(str(error), as_json="--json" in arguments)
+    if given.json:
         print_document(occupancy_document(result))
     else:
         print_occupancy(result)

@@ -71,14 +71,14 @@ def occupancy(
     *,
     registers: int | None = None,
     blocks: int | None = None,
-    shared_bytes: int = 0,
-    dynamic_shared_bytes: int = 0,
+    smem: int = 0,
+    dynamic_smem: int = 0,
 ) -> Residency:
     """Give `registers` to learn the resident blocks, or `blocks` to learn the cap that keeps that many."""
     target = architecture(arch)
     if threads > MAX_THREADS_PER_BLOCK:
         raise InputError(f"a block has at most {MAX_THREADS_PER_BLOCK} threads, not {threads}")
-    if shared_bytes > STATIC_SHARED_LIMIT:
+    if smem > STATIC_SHARED_LIMIT:
         raise InputError(
             f"a kernel has at most {STATIC_SHARED_LIMIT} bytes of static shared memory; "
             "give the rest as dynamic"
@@ -90,5 +90,5 @@ def occupancy(
     if not 1 <= registers <= target.max_registers_per_thread:
         most = target.max_registers_per_thread
         raise InputError(f"a thread on {target} has from 1 to {most} registers, not {registers}")
-    result = count_blocks(target, threads, registers, shared_bytes, dynamic_shared_bytes)
+    result = count_blocks(target, threads, registers, smem, dynamic_smem)
     return Residency(target, result, blocks)
