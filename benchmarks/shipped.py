@@ -1,4 +1,4 @@
-"""Fit every kernel in a folder that spills with no cap at all, at the occupancy that it has. No GPU is needed.
+"""Fit every kernel in a folder that spills with no cap, at the occupancy that it has. No GPU is needed.
 
 Each kernel is fitted in a module of its own, so that `--register-usage-level` is open to both sides.
 """

@@ -213,3 +213,10 @@ def test_the_dynamic_region_grows_only_on_request(ptx_file):
     assert (grown.fitted.spill_bytes, grown.fitted.shared_bytes, grown.fitted.blocks_per_sm) == (0, 0, 2)
     assert grown.dynamic_shared_bytes == 1000 + grown.added_shared_bytes > 48 * 1024
     assert codes(grown.findings) == ["launch-changed"]
+
+
+def test_a_read_only_load_that_is_overwritten_is_made_plain_even_under_a_plain_cap(ptx_file):
+    body = "ld.global.nc.u32 %r1, [%rd1]; st.global.u32 [%rd1], 0; st.global.u32 [%rd1+4], %r1;"
+    result = regfit.fit(ptx_file(body), registers=32)
+    assert "ld.global.nc" not in result.ptx
+    assert codes(result.kernels[0].findings) == ["read-only-load-overwritten"]

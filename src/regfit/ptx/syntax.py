@@ -42,6 +42,10 @@ class Statement:
     def operands(self) -> list[str]:
         return split_operands(self.arguments)
 
+    def with_opcode(self, opcode: str) -> "Statement":
+        guard = f"@{self.guard} " if self.guard else ""
+        return replace(self, name=opcode, text=f"{guard}{opcode} \t{self.arguments};")
+
 
 @dataclass(slots=True)
 class Function:

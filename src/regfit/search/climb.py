@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from regfit.binary import kernel_code
-from regfit.ptx.values import values_of
 from regfit.rewrite.base import CodePass
 from regfit.rewrite.demote import SLOT_ALIGNMENT
 from regfit.search.cost import cost_of
@@ -168,8 +167,8 @@ class Climb:
 
     def _promise(self, recipe: Recipe) -> tuple[int, float]:
         """What the PTX alone suggests. Lower is better."""
-        code = self.subject.variants.code(recipe)
-        return max(values_of(code).peak + AIMS[0] - self.goal.registers, 0), cost_of(code)
+        excess = max(self.space.peak(recipe) + AIMS[0] - self.goal.registers, 0)
+        return excess, cost_of(self.subject.variants.code(recipe))
 
     def _leaders(self, count: int, excluded: set[Point]) -> list[Trial]:
         """The usage level is left for last, since it acts on the whole module and may not be allowed."""

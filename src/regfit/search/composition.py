@@ -114,7 +114,7 @@ def _with_second_choices(module: Module, assembler: Assembler, first: Compositio
 def _prove(module: Module, composition: Composition) -> None:
     """Each variant was proved alone. This proves the very text that is written."""
     for climb in composition.picks:
-        module = climb.subject.variants.graft(climb.subject.reference, module)
+        module = climb.subject.variants.graft(composition.recipe(climb).reference, module)
     written = parse_module(composition.ptx, module.source)
     recipes = {climb.subject.name: composition.recipe(climb) for climb in composition.picks}
     reserved = {name: recipe.reserved for name, recipe in recipes.items() if recipe.reserved}

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from regfit.diagnose.finding import Finding
+from regfit.diagnose.wording import counted
 from regfit.hardware import CapFlags, register_limit
 from regfit.ptx.linkage import needs_of
 from regfit.ptx.syntax import Module
@@ -170,6 +171,13 @@ class _Fitter:
         if trial and (size := trial.recipe.dynamic_bytes):
             opt_in = f"Above 48 KiB in all, first set cudaFuncAttributeMaxDynamicSharedMemorySize to {size}."
             yield Finding("launch-changed", f"Launch it with {size} bytes of dynamic shared memory.", opt_in)
+        if trial and subject.overwritten_loads:
+            yield Finding(
+                "read-only-load-overwritten",
+                f"The kernel makes {counted(len(subject.overwritten_loads), 'read-only load')} (__ldg) from "
+                "memory that it may also write. Under a cap ptxas can move such a load behind the store, "
+                "so the result uses plain loads there.",
+            )
         if subject.has_spill_pragma and trial and not trial.point.pragma:
             yield Finding(
                 "pragma-dropped", "The result does without the kernel's enable_smem_spilling pragma."

@@ -7,8 +7,7 @@ from dataclasses import replace
 from regfit.search.budget import Budget
 from regfit.search.climb import Climb
 from regfit.search.goal import REGISTER_STEP, Goal
-
-LONGEST_FOR_FULL_SEARCH = 3000
+from regfit.search.space import LONGEST_FOR_FULL_SEARCH
 
 
 def nearest_budget(missed: Climb, climb_for: Callable[[Budget], Climb]) -> Budget | None:

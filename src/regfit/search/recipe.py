@@ -7,6 +7,7 @@ from typing import ClassVar
 from regfit.errors import InputError
 from regfit.rewrite.base import Pass
 from regfit.rewrite.bounds import Bounds
+from regfit.rewrite.coherent import Coherent
 from regfit.rewrite.demote import Demote
 from regfit.rewrite.exact import Exact
 from regfit.rewrite.fence import Fence
@@ -30,6 +31,7 @@ _PASSES: dict[str, type[Pass]] = {
     kind.name: kind
     for kind in (
         Exact,
+        Coherent,
         DropSpillPragma,
         Sink,
         Remat,
@@ -68,6 +70,11 @@ class Recipe:
 
     def uses(self, *kinds: type[Pass]) -> bool:
         return any(isinstance(step, kinds) for step in self.passes)
+
+    @property
+    def reference(self) -> "Recipe":
+        """The steps that only take freedom away from ptxas. The others are proved against their result."""
+        return Recipe(tuple(step for step in self.passes if isinstance(step, Exact | Coherent)))
 
     @property
     def reserved(self) -> range | None:

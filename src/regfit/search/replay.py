@@ -82,7 +82,7 @@ def replay(module: Module, assembler: Assembler, orders: Mapping[str, Order]) ->
         return Replay(dict.fromkeys(flagged, "its usage level conflicts with another in the same module"))
     reference = fitted = module
     for order in orders.values():
-        pinning = Recipe(tuple(step for step in order.recipe.passes if isinstance(step, Exact)))
+        pinning = order.recipe.reference
         reference = order.subject.variants.graft(pinning, reference)
         fitted = order.subject.variants.graft(order.recipe, fitted)
     ptx = fitted.text

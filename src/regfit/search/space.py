@@ -25,6 +25,8 @@ MARGINS = (2, 6, 10, 14, 20, 26, 36, 48, 64)
 SPACINGS = (12, 24, 48, 80, 160)
 FIRST_MARGIN, FIRST_SPACING = 14, 80
 LOWEST_TARGET = 8
+LONGEST_FOR_FULL_SEARCH = 3000
+HOPEFUL_EXCESS = 1.3
 
 
 class Recompute(IntEnum):
@@ -71,17 +73,25 @@ class Space:
                 yield Point(level=level, pragma=True)
 
     def seeds(self) -> Iterator[Point]:
-        moved = Point(sinks=True, schedules=True)
-        for point in (
-            Point(),
-            moved,
-            replace(moved, recomputes=Recompute.INTEGERS),
-            replace(moved, recomputes=Recompute.FLOATS),
-        ):
+        for point in self._starts():
             yield point
             yield replace(point, spacing=FIRST_SPACING)
             if self.has_room:
-                yield replace(point, margin=self._first_margin)
+                yield replace(point, margin=self._first_margin, spacing=FIRST_SPACING)
+
+    def _starts(self) -> Iterator[Point]:
+        """A long kernel starts only where the PTX's own pressure gives hope."""
+        depths = (depth for depth in Recompute if depth < Recompute.LOADS)
+        starts = [Point(), *(Point(sinks=True, recomputes=depth, schedules=True) for depth in depths)]
+        if self.subject.instruction_count <= LONGEST_FOR_FULL_SEARCH:
+            yield from starts
+            return
+        peaks = [self.peak(self.recipe(replace(point, schedules=False))) for point in starts]
+        hopeful = max(min(peaks) * HOPEFUL_EXCESS, self.goal.registers)
+        yield from (point for point, peak in zip(starts, peaks, strict=True) if peak <= hopeful)
+
+    def peak(self, recipe: Recipe) -> int:
+        return values_of(self.subject.variants.code(recipe)).peak
 
     def near(self, point: Point) -> Iterator[Point]:
         """Changes to the last passes, which are quick to make."""
@@ -145,7 +155,7 @@ class Space:
 
     def _target(self, margin: int) -> int:
         """Where ptxas spills although the PTX's own pressure fits, the passes aim under that pressure."""
-        peak = values_of(self.subject.variants.code(self.subject.base)).peak
+        peak = self.peak(self.subject.base)
         return max(min(self.goal.registers, peak + MARGINS[1]) - margin, LOWEST_TARGET)
 
     @property

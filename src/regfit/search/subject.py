@@ -4,6 +4,7 @@ from functools import cached_property
 
 from regfit.ptx.linkage import isolate, needs_of
 from regfit.ptx.syntax import Module
+from regfit.rewrite.coherent import Coherent, overwritten_loads
 from regfit.rewrite.exact import Exact
 from regfit.rewrite.spill_pragma import FIRST_PTXAS, DropSpillPragma, spill_pragma_line
 from regfit.search.assembler import Assembler
@@ -20,9 +21,11 @@ class Subject:
         self.needs = needs_of(module, self.function)
         self.variants = Variants(isolate(module, self.function), name)
         self.reference = Recipe((pinning,) if pinning else ())
-        """What every variant must be equivalent to."""
+        """The kernel as it is, but for its rounding."""
         self.has_spill_pragma = spill_pragma_line(self.function) is not None
-        self.base = self.reference.then(DropSpillPragma()) if self.has_spill_pragma else self.reference
+        self.overwritten_loads = overwritten_loads(module, self.function)
+        wanted = {Coherent(): bool(self.overwritten_loads), DropSpillPragma(): self.has_spill_pragma}
+        self.base = self.reference.then(*(step for step, is_wanted in wanted.items() if is_wanted))
         """What every variant starts from."""
 
     def assemble(self, recipe: Recipe) -> Assembly:

@@ -5,7 +5,6 @@ from regfit.ptx.emitting import emit_into
 from regfit.ptx.lowering import lower
 from regfit.ptx.syntax import Module
 from regfit.rewrite.base import CodePass, Pass, TextPass
-from regfit.rewrite.exact import Exact
 from regfit.search.recipe import Recipe
 from regfit.verify import verify
 
@@ -47,8 +46,7 @@ class Variants:
 
     def prove(self, recipe: Recipe) -> None:
         """Raises Unproved unless the variant computes what the original does."""
-        reference = Recipe(tuple(step for step in recipe.passes if isinstance(step, Exact)))
-        verify(self.module(reference), self.module(recipe), self.kernel, recipe.reserved)
+        verify(self.module(recipe.reference), self.module(recipe), self.kernel, recipe.reserved)
 
     def _module(self, passes: tuple[Pass, ...]) -> Module:
         if passes in self._modules:
