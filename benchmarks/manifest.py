@@ -103,4 +103,4 @@ def _kernel(fields: dict[str, Any]) -> BuiltKernel:
 def _budget(fields: dict[str, Any]) -> BuiltBudget:
     baselines = tuple(Variant(**variant) for variant in fields["baselines"])
     fitted = fields["fitted"] and Variant(**fields["fitted"])
-    return BuiltBudget(**fields | {"baselines": baselines, "fitted": fitted})
+    return replace(BuiltBudget(**fields), baselines=baselines, fitted=fitted)

@@ -3,7 +3,6 @@
 # mypy: disable-error-code="import-not-found"
 import ast
 import importlib
-import os
 import re
 import sys
 from importlib.metadata import distribution
@@ -57,5 +56,4 @@ def compile_kernel() -> str:
     return re.sub(r'(?m)^(\s*\.file\s+\d+ ").*[/\\]', r"\1", compiled.asm["ptx"])
 
 
-os.environ["TRITON_CACHE_DIR"] = str(Path("triton-cache").resolve())
 print(compile_kernel())

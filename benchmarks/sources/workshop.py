@@ -1,5 +1,6 @@
 """A throwaway folder and Python environment, in which other projects' packages become PTX."""
 
+import os
 import subprocess
 import sys
 from functools import cached_property
@@ -8,6 +9,9 @@ from pathlib import Path
 from benchmarks.errors import BenchmarkError
 from benchmarks.suite import ARCH
 from regfit.toolchain import find_tool
+
+# lbmpy's expressions follow the order of Python's sets: its k17 kernel takes 144 or 152 registers, by seed.
+_HASH_SEED = "1"
 
 
 class Workshop:
@@ -31,15 +35,20 @@ class Workshop:
     def emit(self, script: str, *arguments: str) -> Path:
         """Run one of the scripts beside this file, and save the source that it prints."""
         source = self.folder / "emitted.cu"
-        source.write_text(self.run(self.python, "-P", Path(__file__).with_name(script), *arguments))
+        # Caches stay out of the user's home.
+        caches = dict.fromkeys(("PYSTENCILS_CACHE_DIR", "TRITON_CACHE_DIR"), str(self.folder / "cache"))
+        command = (self.python, "-P", Path(__file__).with_name(script), *arguments)
+        source.write_text(self.run(*command, PYTHONHASHSEED=_HASH_SEED, **caches))
         return source
 
     def compile(self, source: Path, *flags: str) -> str:
         self.run(find_tool("nvcc").path, f"-arch={ARCH}", "-ptx", *flags, source, "-o", "compiled.ptx")
         return (self.folder / "compiled.ptx").read_text()
 
-    def run(self, *command: str | Path) -> str:
-        result = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+    def run(self, *command: str | Path, **variables: str) -> str:
+        result = subprocess.run(
+            command, cwd=self.folder, env=os.environ | variables, capture_output=True, text=True
+        )
         if result.returncode:
             raise BenchmarkError(f"{' '.join(map(str, command))} failed:\n{result.stderr.strip()}")
         return result.stdout

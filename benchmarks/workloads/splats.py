@@ -63,7 +63,7 @@ class Rendering:
 
 def backward(rng: np.random.Generator, small: bool) -> Launch:
     # The small image ends within its second tile, and its first has more Gaussians than one batch holds.
-    width, height, count, widest = (24, 16, 400, 1.5) if small else (512, 256, 10_000, 5.0)
+    width, height, count, widest = (20, 16, 320, 0.9) if small else (352, 288, 3600, 5.0)
     gaussians = _scatter(rng, width, height, count, widest)
     rendering = _render(gaussians, width, height)
     columns, rows = math.ceil(width / TILE), math.ceil(height / TILE)

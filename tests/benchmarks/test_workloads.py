@@ -26,7 +26,7 @@ def run(harness_class, ptxas):
     return launch
 
 
-def blend(arrays, width=24, height=16):
+def blend(arrays, width=20, height=16):
     """The forward pass, pixel by pixel: the weight of each Gaussian in each pixel."""
     centres, conics = arrays["means2d"].reshape(-1, 2), arrays["conics"].reshape(-1, 3)
     tiles = np.split(arrays["flatten_ids"], arrays["tile_offsets"][1:])
