@@ -1,6 +1,7 @@
 """From registers to resident blocks, and from blocks to a cap. It needs no compiler."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from regfit.diagnose.working import WorkingLine, working_for_blocks, working_for_cap
 from regfit.errors import InputError
@@ -34,7 +35,7 @@ class Residency:
     def blocks_per_sm(self) -> int:
         return self.occupancy.blocks_per_sm
 
-    @property
+    @cached_property
     def steps(self) -> tuple[Step, ...]:
         """The whole staircase, from the fewest registers to the most."""
         at = self.occupancy

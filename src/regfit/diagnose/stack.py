@@ -8,6 +8,8 @@ from regfit.diagnose.subject import Subject
 
 StackUse = Literal["spills", "array", "parameter", "printf", "math", "calls"]
 
+_COPIES = ("parameter", "written-parameter", "argument")
+
 
 def local_variables(subject: Subject) -> list[FrameUse]:
     """ptxas can still move to registers what the PTX has in local memory, so the frame must have room."""
@@ -33,11 +35,11 @@ def stack_uses(subject: Subject) -> tuple[StackUse, ...]:
     kernel = subject.kernel
     if not (frame_bytes(kernel) or kernel.stack_unbounded):
         return ()
-    kinds = {use.kind.rpartition("-")[2] for use in local_variables(subject)}
+    kinds = {"parameter" if use.kind in _COPIES else "array" for use in local_variables(subject)}
     has_call_frames = any(callee.stack_bytes and callee.kind == "device" for callee in kernel.callees)
     present: dict[StackUse, object] = {
         "spills": spill_bytes(kernel),
-        "array": kinds - {"parameter"},
+        "array": "array" in kinds,
         "parameter": "parameter" in kinds,
         "printf": _prints(subject),
         "math": _has_trig_array(subject),

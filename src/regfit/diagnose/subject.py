@@ -48,6 +48,7 @@ class BuildContext:
         self.program = Program(build)
         self.trials = Trials(self.program, allowance)
         self.machine_code: dict[str, MachineCode] = {}
+        self._notes: dict[re.Pattern[str], list[re.Match[str]]] = {}
         self.arch: Architecture | None = None
         with contextlib.suppress(InputError):  # a log from before Fermi, or a GPU that is newer than regfit
             self.arch = architecture(build.arch or "")
@@ -62,6 +63,13 @@ class BuildContext:
         return {
             str(full): str(source) for source in sources for full in (source.absolute(), source.resolve())
         }
+
+    def notes(self, pattern: re.Pattern[str]) -> list[re.Match[str]]:
+        """The distinct matches among the build's messages, kept since every kernel asks."""
+        if pattern not in self._notes:
+            matches = (pattern.search(message.text) for message in self.build.diagnostics)
+            self._notes[pattern] = list({match[0]: match for match in matches if match}.values())
+        return self._notes[pattern]
 
     @cached_property
     def messages_by_name(self) -> dict[str, list[Diagnostic]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from regfit.binary.listing import Listing
 from regfit.diagnose import rules, trials
 from regfit.diagnose.evidence.machine import summarise
-from regfit.diagnose.evidence.traits import is_library_function
+from regfit.diagnose.evidence.traits import is_library_function, routine_kind
 from regfit.diagnose.finding import Finding
 from regfit.diagnose.results import KernelReport, Report, Row
 from regfit.diagnose.rules.heavy_callee import heaviest_callee
@@ -62,16 +62,17 @@ class Survey:
     def choose_code_to_read(self) -> list[Subject]:
         """Set which kernels' PTX is read, and return those whose machine code the rules want."""
         built = [s for s in self.subjects if s.build.kind == "binary" or not s.build.ptx]
-        suspects = [s for s in built if s.build.read_cubin and _is_suspect(s.kernel)]
+        suspects = [s for s in built if s.build.read_cubin and _has_more_than_spills(s.kernel)]
         chosen = built if len(built) <= MOST_INSPECTED else suspects[:MOST_INSPECTED]
         for subject in chosen:
             subject.reads_ptx = True
         if len(built) > MOST_INSPECTED and any(subject.build.read_cubin for subject in built):
             self.notes.append(
-                f"{counted(len(built) - len(chosen), 'kernel')} of {len(built):,} were judged by their "
+                f"{len(built) - len(chosen):,} of {len(built):,} kernels were judged by their "
                 "figures alone; select a few with --kernel to have their code read as well"
             )
-        wanted = [s for s in self.subjects if s.reads_ptx and s.build.read_cubin and _is_suspect(s.kernel)]
+        readable = [s for s in self.subjects if s.reads_ptx and s.build.read_cubin]
+        wanted = [s for s in readable if spill_bytes(s.kernel) or _has_more_than_spills(s.kernel)]
         return [s for s in wanted if s.code is None or _has_compiled_in_callee(s.kernel)]
 
     def listings(
@@ -95,8 +96,8 @@ class Survey:
         rows = [extend(subject, _judged(subject)) for subject in self.subjects]
         if self._allowance.refused and self._recompile:
             self.notes.append(
-                f"to save time, {counted(len(self._allowance.refused), 'kernel')} of lesser concern were not "
-                "rebuilt to try a fix; select a few with --kernel"
+                f"to save time, no fix was tried for {counted(len(self._allowance.refused), 'kernel')} "
+                "of lesser concern; select a few with --kernel"
             )
         ranked = sorted(zip(self.subjects, rows, strict=True), key=_rank, reverse=True)
         together: dict[tuple[str, str], list[Row]] = defaultdict(list)
@@ -139,9 +140,10 @@ def _as_linked(kernel: Kernel, build: Build) -> Kernel:
     return kernel
 
 
-def _is_suspect(kernel: Kernel) -> bool:
-    has_calls = any(callee.kind != "helper" or "64" in callee.name for callee in kernel.callees)
-    return bool(frame_bytes(kernel)) or has_calls
+def _has_more_than_spills(kernel: Kernel) -> bool:
+    """A frame or a call that only the code can explain."""
+    has_calls = any(c.kind != "helper" or routine_kind(c.name) == "integer-division" for c in kernel.callees)
+    return has_calls or frame_bytes(kernel) > -(-(kernel.spill_store_bytes or 0) // 8) * 8
 
 
 def _has_compiled_in_callee(kernel: Kernel) -> bool:

@@ -67,7 +67,7 @@ def _sections(row: KernelExplanation, console: Console) -> Iterator[Text]:
     if row.account:
         yield from _heading(f"The count of {row.registers}", "SASS" if row.sass else None)
         yield from _sum(row.account, width)
-    if row.ptx and row.sass:
+    if row.ptx:
         more = f", and ptxas took {row.registers - row.ptx.live} more" if row.excess else ""
         yield from _heading(f"As written, the PTX keeps {row.ptx.live} live{more}")
         yield from _sum(row.excess, width) if row.excess else ()

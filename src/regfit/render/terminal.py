@@ -57,6 +57,8 @@ def _unbreakable(code: str) -> str:
 
 def print_lines(console: Console, lines: Iterable[Text]) -> None:
     """As they are, without wrapping or padding."""
+    text = Text()
     for line in lines:
         line.rstrip()
-        console.print(line, soft_wrap=True)
+        text.append_text(line).append("\n")
+    console.print(text, soft_wrap=True, end="")

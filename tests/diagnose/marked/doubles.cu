@@ -39,6 +39,11 @@ KERNEL double_parameter(float *data, double step) {
   data[threadIdx.x] += step * data[threadIdx.x + 1];  // double-in-float
 }
 
+KERNEL through_a_header(float *data) {
+  float x = data[threadIdx.x];
+  data[threadIdx.x] = pow(x, 2.5);  // double-in-float math-routine
+}
+
 KERNEL halves(__half *data) {
   data[threadIdx.x] = __float2half(__half2float(data[threadIdx.x]) * 0.7);  // double-in-float
 }

@@ -29,6 +29,18 @@ KERNEL modified(Filter f, const int *index, float *out) {  // param-copy
   out[threadIdx.x] = f.tap[threadIdx.x];
 }
 
+__device__ __noinline__ double nth(const int *sizes, int i) { return sizes[i]; }
+
+KERNEL by_member(Mixed m) {  // param-copy
+  m.out[threadIdx.x] = nth(m.size, threadIdx.x);
+}
+
+__device__ __noinline__ float copied(Filter f, int i) {
+  return f.tap[i] + f.tap[i / 2];  // param-copy
+}
+
+KERNEL passed_on_by_value(Filter f, float *out) { out[threadIdx.x] = copied(f, threadIdx.x); }
+
 KERNEL clean_grid_constant(const __grid_constant__ Filter f, float *out) {
   out[threadIdx.x] = f.at(threadIdx.x);
 }

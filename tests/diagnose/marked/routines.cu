@@ -104,6 +104,8 @@ KERNEL sized_at_run_time(float *d, int n) {
   d[threadIdx.x] = scratch[threadIdx.x % n];
 }
 
+KERNEL clean_root(double *d) { d[threadIdx.x] *= sqrt(d[threadIdx.x]); }
+
 KERNEL clean_constant_divisor(unsigned long long *d) { d[threadIdx.x] = d[threadIdx.x] / 1000 + d[0] % 7; }
 
 KERNEL clean_narrow_division(int *d, int n) { d[threadIdx.x] = d[threadIdx.x] / n; }

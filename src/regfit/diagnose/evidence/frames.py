@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import pairwise
 from math import prod
+from typing import NamedTuple
 
 from regfit.diagnose.evidence.dataflow import callee_in, computed_from, stored_by
-from regfit.diagnose.evidence.pointers import Pointers, Target, Variation
+from regfit.diagnose.evidence.pointers import Pointer, Pointers, Variation
 from regfit.diagnose.evidence.ptx_function import PtxFunction
 from regfit.diagnose.evidence.traits import FrameUse, FrameUseKind, is_library_function
 from regfit.ptx.code import Op, Register
@@ -22,12 +24,18 @@ _KINDS: dict[Variation, FrameUseKind] = {
     Variation.DATA: "indexed",
 }
 _REPACKING = ("mov", "cvt", "prmt", "bfi", "bfe", "shl", "shr", "and", "or")
-_WIDEST_ALIGNMENT = 16
+_WIDEST_ELEMENT = 16
+
+
+class _Access(NamedTuple):
+    offset: int
+    op: Op
+    reason: FrameUseKind | None
+    """Why this access needs memory, if it does."""
 
 
 def frame_uses(code: PtxFunction, values: Values) -> tuple[FrameUse, ...]:
-    frame = _Frame(code, values)
-    return tuple(dict.fromkeys(use for target in frame.users for use in frame.uses_of(target)))
+    return tuple(dict.fromkeys(_Frame(code, values).uses()))
 
 
 class _Frame:
@@ -39,69 +47,78 @@ class _Frame:
         parameters = (v for text in code.function.parameters for v in parse_declaration(text))
         self.structures = {variable.name: _size(variable) for variable in parameters if variable.dimensions}
         self.pointers = Pointers(values, {*self.locals, *self.structures, *TRIG_TABLES})
-        self.starts = {
-            t for p in self.pointers.by_register.values() for t in p.targets if t.start is not None
-        }
-        self.users: dict[Target, list[Op]] = defaultdict(list)
-        for op in values.ops:
-            for target in self._targets_of(op):
-                if target.symbol in self.locals:
-                    self.users[target].append(op)
         blocks = [(values.flow.depth(number), values.blocks[number]) for number in values.flow.order]
         self.in_loops = {op for depth, ops in blocks if depth for op in ops}
         reducing = (ops for _, ops in blocks if any(self._loads(op, TRIG_TABLES) for op in ops))
         self.in_trig_reduction = {op for ops in reducing for op in ops}
 
-    def uses_of(self, target: Target) -> list[FrameUse]:
-        size = self._size_of(target)
-        ops = self._users_own_accesses(target)
-        reasons = [(kind, op) for op in ops if (kind := self._reason(op, target))]
-        if copies := self._parameter_copies(target, size):
-            is_written = any(op.name == "st" and op not in copies for op in ops)
-            cause = next((op for _, op in reasons if op not in copies), copies[0])
-            return [self._use("written-parameter" if is_written else "parameter", size, cause)]
+    def uses(self) -> Iterator[FrameUse]:
+        accesses: dict[str, list[_Access]] = defaultdict(list)
+        for op in self.values.ops:
+            for symbol, access in self._accesses(op):
+                accesses[symbol].append(access)
+        for symbol, size in self.locals.items():
+            yield from self._uses_in(accesses[symbol], size)
+        # A device function that indexes a structure which it takes by value gets it on the stack.
+        for symbol, size in self.structures.items():
+            if stacked := [each.op for each in accesses[symbol] if ".local" in each.op.opcode]:
+                yield self._use("argument", size, stacked[0])
+
+    def _accesses(self, op: Op) -> Iterator[tuple[str, _Access]]:
+        if op.address and (pointer := self.pointers.accessed_by(op)):
+            reason = self._reason(op, pointer)
+            for symbol, start in _separate(pointer):
+                yield symbol, _Access(op.address.offset if start is None else start, op, reason)
+        for register in op.reads if op.name == "call" else stored_by(op) if op.name == "st" else ():
+            if pointer := self.pointers.by_register.get(register):
+                yield from (
+                    (symbol, _Access(start or 0, op, "escapes")) for symbol, start in _separate(pointer)
+                )
+
+    def _reason(self, op: Op, pointer: Pointer) -> FrameUseKind | None:
+        if pointer.variation is Variation.LOOP and op not in self.in_loops:
+            return None
+        is_one_array = pointer.variation is Variation.CHOICE and len(_separate(pointer)) == 1
+        return "indexed" if is_one_array else _KINDS.get(pointer.variation)
+
+    def _uses_in(self, accesses: list[_Access], frame_size: int) -> Iterator[FrameUse]:
+        """The PTX does not say where each variable begins, but each has its own reason to be here."""
+        for name, size in self.structures.items():
+            copies = self._copies_of(name, accesses)
+            start = min((each.offset for each in copies), default=frame_size)
+            is_whole = (
+                any(each.reason for each in copies) or 2 * sum(c.op.form.facts.size for c in copies) >= size
+            )
+            if is_whole and start + size <= frame_size:
+                rest = [
+                    each for each in accesses if start <= each.offset < start + size and each not in copies
+                ]
+                yield self._copy(size, rest, copies[0])
+                accesses = [each for each in accesses if not start <= each.offset < start + size]
+        starts = {each.offset for each in accesses if each.reason} | {
+            min((a.offset for a in accesses), default=0)
+        }
+        for start, end in pairwise([*sorted(starts), frame_size]):
+            yield from self._variable(end - start, [each for each in accesses if start <= each.offset < end])
+
+    def _copy(self, size: int, accesses: list[_Access], first_store: _Access) -> FrameUse:
+        is_written = any(each.op.name == "st" and each.reason != "escapes" for each in accesses)
+        cause = next((each for each in accesses if each.reason), first_store)
+        return self._use("written-parameter" if is_written else "parameter", size, cause.op)
+
+    def _variable(self, size: int, accesses: list[_Access]) -> Iterator[FrameUse]:
+        # printf and the math library have variables too, which may share their bytes with a user's.
+        if foreign := {self.code.chain_of(each.op) for each in accesses if self._is_foreign(each.op)}:
+            known = accesses if self.code.files else []
+            accesses = [each for each in known if each.reason and self.code.chain_of(each.op) not in foreign]
+        reasons = [each for each in accesses if each.reason]
         # A loop over the array would have been unrolled, had the array not been bound to memory anyway.
-        causes: list[tuple[FrameUseKind, Op]] = [(kind, op) for kind, op in reasons if kind != "looped"]
-        causes = causes or reasons
-        if ops and not causes:
-            causes = [("other", ops[0])]
-        return [self._use(kind, size, op) for kind, op in causes]
+        for each in [each for each in reasons if each.reason != "looped"] or reasons or accesses[:1]:
+            yield self._use(each.reason or "other", size, each.op)
 
     def _use(self, kind: FrameUseKind, size: int, op: Op) -> FrameUse:
         callee = callee_in(op.form.text) if op.name == "call" else None
         return FrameUse(kind, size, self.code.chain_of(op), callee)
-
-    def _targets_of(self, op: Op) -> Iterator[Target]:
-        if op.address and (pointer := self.pointers.accessed_by(op)):
-            yield from (self._variable_at(target, op.address.offset) for target in pointer.targets)
-        yield from (self._variable_at(target, 0) for target in self._passed_on_by(op))
-
-    def _passed_on_by(self, op: Op) -> set[Target]:
-        handed = op.reads if op.name == "call" else stored_by(op) if op.name == "st" else ()
-        known = self.pointers.by_register
-        return {target for register in handed if register in known for target in known[register].targets}
-
-    def _variable_at(self, target: Target, offset: int) -> Target:
-        if target.start is not None:
-            return target
-        starts = [t.start or 0 for t in self.starts if t.symbol == target.symbol]
-        return Target(target.symbol, max((start for start in starts if start <= offset), default=0))
-
-    def _size_of(self, target: Target) -> int:
-        start = target.start or 0
-        later = (t.start for t in self.starts if t.symbol == target.symbol and t.start and t.start > start)
-        return min(later, default=self.locals[target.symbol]) - start
-
-    def _users_own_accesses(self, target: Target) -> list[Op]:
-        """Without those of printf and of the math library. They may share their bytes with a user's array."""
-        ops = self.users[target]
-        foreign = [op for op in ops if self._is_foreign(op)]
-        if not foreign:
-            return ops
-        places = {self.code.chain_of(op) for op in foreign}
-        if not self.code.files:
-            return []
-        return [op for op in ops if self.code.chain_of(op) not in places and self._reason(op, target)]
 
     def _is_foreign(self, op: Op) -> bool:
         if op.name == "call":
@@ -109,26 +126,26 @@ class _Frame:
             return callee == "vprintf" or is_library_function(callee)
         return op in self.in_trig_reduction
 
-    def _reason(self, op: Op, target: Target) -> FrameUseKind | None:
-        if any(self._variable_at(handed, 0) == target for handed in self._passed_on_by(op)):
-            return "escapes"
-        pointer = self.pointers.accessed_by(op)
-        if pointer is None or (pointer.variation is Variation.LOOP and op not in self.in_loops):
-            return None
-        return _KINDS.get(pointer.variation)
-
-    def _parameter_copies(self, target: Target, size: int) -> list[Op]:
-        """The stores that fill this variable from a structure that was passed by value."""
-        names = [name for name, own in self.structures.items() if own <= size < own + _WIDEST_ALIGNMENT]
-        if not names:
-            return []
-        loaded = (r for op in self.values.ops if self._loads(op, tuple(names)) for r in op.writes)
+    def _copies_of(self, structure: str, accesses: list[_Access]) -> list[_Access]:
+        loaded = (r for op in self.values.ops if self._loads(op, (structure,)) for r in op.writes)
         contents = computed_from(self.values.ops, loaded, through=lambda op: op.name in _REPACKING)
-        return [op for op in self.users[target] if op.name == "st" and stored_by(op) & contents]
+        stores = (each for each in accesses if each.op.name == "st" and each.reason in (None, "looped"))
+        return [each for each in stores if stored_by(each.op) & contents]
 
-    def _loads(self, op: Op, symbols: tuple[str, ...]) -> bool:
+    def _loads(self, op: Op, symbols: Collection[str]) -> bool:
         pointer = self.pointers.accessed_by(op) if op.name == "ld" else None
         return pointer is not None and any(target.symbol in symbols for target in pointer.targets)
+
+
+def _separate(pointer: Pointer) -> list[tuple[str, int | None]]:
+    """The variables that it may point into. Places that are close together are elements of one."""
+    targets = sorted(pointer.targets, key=lambda target: (target.symbol, target.start or 0))
+    later = (
+        target
+        for before, target in pairwise(targets)
+        if target.symbol != before.symbol or (target.start or 0) - (before.start or 0) > _WIDEST_ELEMENT
+    )
+    return [targets[0], *later]
 
 
 def _size(variable: Variable) -> int:

@@ -16,6 +16,11 @@ def own_place(chain: Chain) -> Place | None:
     return next((place for place in chain if place.file == chain[-1].file), None)
 
 
+def rooted(chain: Chain, previous: Chain) -> Chain:
+    """nvcc at times names a header's line but not where it was inlined: where the last one was."""
+    return (*chain, previous[-1]) if chain and previous and chain[-1].file != previous[-1].file else chain
+
+
 def source_lines(file: str) -> tuple[str, ...]:
     """Nothing if the file is not at hand."""
     path = Path(file)

@@ -1,7 +1,7 @@
 """Which variable each pointer in a function points into, and whether the place in it is fixed."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -46,9 +46,19 @@ class Pointers:
         candidates = [op for op in values.ops if op.name in (*_COPIES, *_SUMS, "selp") and op.writes]
         while any([self._update(op) for op in candidates]):  # noqa: C419  (every op must be visited)
             pass
+        self._just_set = {op: pointer for ops in values.blocks for op, pointer in self._set_within(ops)}
 
     def accessed_by(self, op: Op) -> Pointer | None:
-        return self._of(op.address.base) if op.address else None
+        return self._just_set.get(op) or self._of(op.address.base) if op.address else None
+
+    def _set_within(self, block: Sequence[Op]) -> Iterator[tuple[Op, Pointer | None]]:
+        """A register that has several writes is known better after one of them in the same block."""
+        latest: dict[int | str, Op] = {}
+        for op in block:
+            if op.address and op.address.base in latest:
+                yield op, self._result(latest[op.address.base])
+            if op.writes and op.writes[0] in self.by_register and not op.form.is_guarded:
+                latest[op.writes[0]] = op
 
     def _of(self, operand: int | str) -> Pointer | None:
         if isinstance(operand, int):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from regfit.binary.listing import Place
-from regfit.diagnose.evidence.places import Chain
+from regfit.diagnose.evidence.places import Chain, rooted
 from regfit.ptx.code import Op
 from regfit.ptx.lowering import lower
 from regfit.ptx.syntax import Function, Kind, Module, Statement
@@ -39,7 +39,8 @@ class PtxFunction:
                 file, line = self.files.get(loc[1]), int(loc[2])
                 # Line 0 marks code that the compiler made up. It belongs with what came just before.
                 if file and line:
-                    current = (Place(file, line), *known.get(loc.group(4, 5, 6), ()))[-_DEEPEST_INLINING:]
+                    chain = (Place(file, line), *known.get(loc.group(4, 5, 6), ()))[-_DEEPEST_INLINING:]
+                    current = rooted(chain, current)
                 known[loc.group(1, 2, 3)] = current
         return chains
 

@@ -15,7 +15,8 @@ from regfit.ptx.syntax import Statement
 
 DIVISIONS: dict[RoutineKind, re.Pattern[str]] = {
     "integer-division": re.compile(r"(div|rem)\.[su]64"),
-    "double-division": re.compile(r"(div|rcp|sqrt)\.r[nzmp]\.f64"),
+    "double-division": re.compile(r"(div|rcp)\.r[nzmp]\.f64"),
+    "double-root": re.compile(r"sqrt\.r[nzmp]\.f64"),
     "float-division": re.compile(r"(div|rcp|sqrt)\.r[nzmp](\.ftz)?\.f32"),
 }
 _MARKED = ("setmaxnreg", "wgmma.mma_async", "alloca", ".pragma")
@@ -40,7 +41,7 @@ def traits_of(code: PtxFunction) -> Traits:
         if s.name.startswith("call")
     )
     opcodes = {statement.name for statement in instructions}
-    has_frame = any(statement.name == ".local" for statement in function.body)
+    has_frame = any(".local" in statement.name for statement in function.body)
     converts = any(WIDENS.match(opcode) or NARROWS.match(opcode) for opcode in opcodes)
     values = code.analyse() if has_frame or converts else None
     return Traits(

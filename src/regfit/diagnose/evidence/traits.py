@@ -7,9 +7,18 @@ from typing import Literal, NamedTuple
 from regfit.diagnose.evidence.places import Chain
 
 RoutineKind = Literal[
-    "trigonometry", "power", "integer-division", "double-division", "float-division", "remainder", "special"
+    "trigonometry",
+    "power",
+    "integer-division",
+    "double-division",
+    "double-root",
+    "float-division",
+    "remainder",
+    "special",
 ]
-FrameUseKind = Literal["indexed", "looped", "selected", "escapes", "parameter", "written-parameter", "other"]
+FrameUseKind = Literal[
+    "indexed", "looped", "selected", "escapes", "parameter", "written-parameter", "argument", "other"
+]
 
 _ROUTINES_BY_NAME: dict[str, RoutineKind] = {
     "trig_reduction": "trigonometry",

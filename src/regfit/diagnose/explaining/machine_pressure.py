@@ -1,7 +1,7 @@
 """Register pressure as the machine code has it."""
 
 from regfit.binary import Listing, Place, Value
-from regfit.diagnose.evidence.places import Chain
+from regfit.diagnose.evidence.places import Chain, rooted
 from regfit.diagnose.explaining.results import Kind, LiveValue, Pressure, Site
 from regfit.diagnose.explaining.sites import margin, site_of
 from regfit.diagnose.subject import Subject
@@ -48,10 +48,13 @@ def machine_pressure(subject: Subject, listing: Listing) -> Pressure:
 def _chains(subject: Subject, listing: Listing) -> list[Chain]:
     """A callee's instructions count as inlined at its call, which is the line that the user wrote."""
     ptx_file = subject.build.input if subject.build.kind == "ptx" else None
-    chains: list[Chain] = [
-        each.source or ((Place(ptx_file, each.ptx_line),) if ptx_file and each.ptx_line else ())
-        for each in listing.instructions
-    ]
+    chains: list[Chain] = []
+    latest: dict[str, Chain] = {}
+    for each in listing.instructions:
+        chain = rooted(each.source, latest.get(each.routine, ()))
+        if chain:
+            latest[each.routine] = chain
+        chains.append(chain or ((Place(ptx_file, each.ptx_line),) if ptx_file and each.ptx_line else ()))
     callers: dict[str, Chain] = {listing.name: ()}
 
     def called_from(index: int) -> Chain:

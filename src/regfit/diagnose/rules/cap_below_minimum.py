@@ -28,9 +28,8 @@ def _from_the_settings(subject: Subject) -> str | None:
 
 
 def _from_the_log(subject: Subject) -> str | None:
-    for message in subject.build.diagnostics if subject.code is None else ():
-        match = _LOGGED.search(message.text)
-        is_ours = match and (match[1] == "profile" or match[2] == subject.kernel.name)
-        if match and is_ours and subject.kernel.registers <= int(match[4]):
+    for match in subject.context.notes(_LOGGED) if subject.code is None else ():
+        is_ours = match[1] == "profile" or match[2] == subject.kernel.name
+        if is_ours and subject.kernel.registers <= int(match[4]):
             return f"ptxas raised the cap of {match[3]} to {match[4]}, the lowest that it accepts."
     return None

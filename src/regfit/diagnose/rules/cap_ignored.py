@@ -122,8 +122,7 @@ def _given_too_late(subject: Subject) -> Iterator[Finding]:
 def _logged(subject: Subject) -> Iterator[Finding]:
     """ptxas's note names no kernel, but only one above the option's cap can be meant."""
     registers = subject.kernel.registers
-    notes = (_LOGGED.search(message.text) for message in subject.build.diagnostics)
-    caps = [int(note[1]) for note in notes if note and registers <= int(note[2])]
+    caps = [int(note[1]) for note in subject.context.notes(_LOGGED) if registers <= int(note[2])]
     if subject.flags and isinstance(subject.flags.maxrregcount, int):
         caps.append(subject.flags.maxrregcount)
     lowest = subject.arch.lowest_cap if subject.arch else 0

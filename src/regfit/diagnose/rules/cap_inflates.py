@@ -11,7 +11,7 @@ from regfit.diagnose.wording import sentences
 
 CODE = "cap-inflates"
 
-_CLEAR_RISE = 8
+_CLEAR_RISE = 4
 
 
 def check(subject: Subject) -> Iterator[Finding]:

@@ -29,7 +29,8 @@ def check(subject: Subject) -> Iterator[Finding]:
     if kernel.uses_setmaxnreg or subject.budget_owner == "cap-below-minimum":
         return
     is_binding = spill_bytes(kernel) or kernel.registers > limit.registers - _CLEAR_SQUEEZE
-    free = free_registers(subject) if is_binding else None
+    has_slack = subject.blocks_at(limit.registers + 1) == subject.blocks_at(limit.registers)
+    free = free_registers(subject) if is_binding and has_slack else None
     if free is None or free <= limit.registers:
         return
     if spill_bytes(kernel):

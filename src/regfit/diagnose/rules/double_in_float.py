@@ -13,7 +13,7 @@ _MESSAGE = (
 )
 _FIX = (
     "If float precision is enough, write `0.5f` for `0.5`, cast constants such as `M_PI` and double "
-    "parameters to `float`, and call `powf` and its kin."
+    "parameters to `float`, and call the float versions of functions."
 )
 
 

@@ -100,9 +100,8 @@ def _call_sites(kernel: Kernel, callee: str, calls: Sequence[Call]) -> list[Chai
 
 
 def check_build(context: BuildContext) -> Iterator[Finding]:
-    for message in context.build.diagnostics:
-        if match := _MISMATCH.search(message.text):
-            yield _mismatch(context, match[1], int(match[2]), match[3], int(match[4]))
+    for match in context.notes(_MISMATCH):
+        yield _mismatch(context, match[1], int(match[2]), match[3], int(match[4]))
 
 
 def _mismatch(context: BuildContext, name: str, cap: int, callee: str, count: int) -> Finding:

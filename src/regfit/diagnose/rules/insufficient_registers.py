@@ -24,12 +24,11 @@ _GENERAL_FIX = "Raise the limit: a higher cap, fewer blocks in the launch bounds
 
 
 def check_build(context: BuildContext) -> Iterator[Finding]:
-    for message in context.build.diagnostics:
-        if match := _ONE_INSTRUCTION.search(message.text):
-            yield _one_instruction(context, int(match[1]), int(match[2]), match[3], int(match[4]))
-        elif match := _ALLOCATION.search(message.text):
-            text = f"The build failed: ptxas cannot fit a kernel into {match[1]} registers, even by spilling."
-            yield Finding(CODE, text, _GENERAL_FIX)
+    for match in context.notes(_ONE_INSTRUCTION):
+        yield _one_instruction(context, int(match[1]), int(match[2]), match[3], int(match[4]))
+    for match in context.notes(_ALLOCATION):
+        text = f"The build failed: ptxas cannot fit a kernel into {match[1]} registers, even by spilling."
+        yield Finding(CODE, text, _GENERAL_FIX)
 
 
 def _one_instruction(context: BuildContext, cap: int, line: int, name: str, needed: int) -> Finding:

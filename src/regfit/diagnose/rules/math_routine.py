@@ -31,8 +31,12 @@ _TEXTS: dict[RoutineKind, tuple[str, str]] = {
         "Use 32-bit operands where the values fit, or make the divisor a compile-time constant.",
     ),
     "double-division": (
-        "A double division, reciprocal or square root is an iteration with a call for its slow path.",
+        "A double division or reciprocal is an iteration with a call for its slow path.",
         "Multiply by a reciprocal that is computed once, on the host if it can be; or use floats.",
+    ),
+    "double-root": (
+        "A double square root is an iteration with a call for its slow path.",
+        "Compare squares where that will do, use `rsqrt` for its reciprocal, or use floats.",
     ),
     "float-division": (
         "An exactly rounded float division, reciprocal or square root makes a call for its slow path.",
@@ -47,7 +51,7 @@ _TEXTS: dict[RoutineKind, tuple[str, str]] = {
         "Compute it beforehand, or in a kernel of its own; or use an approximation for the range in use.",
     ),
 }
-_ORDINARY: tuple[RoutineKind, ...] = ("double-division", "float-division")
+_ORDINARY: tuple[RoutineKind, ...] = ("double-division", "double-root", "float-division")
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ def check(subject: Subject) -> Iterator[Finding]:
 def _cost(subject: Subject, kind: RoutineKind) -> str | None:
     """Nearly every kernel divides, so that is worth a word only where it is seen to cost something."""
     residency, kernel = subject.residency, subject.kernel
-    if subject.trials is None or (kind == "float-division" and not (residency and residency.step_up)):
+    if subject.trials is None or (kind != "double-division" and not (residency and residency.step_up)):
         return None
     outcome = subject.trials.reassembled(kernel.name, edit=_Cheapened(kind))
     if outcome is None or outcome.kernel.registers > kernel.registers - _CLEAR_SAVING:

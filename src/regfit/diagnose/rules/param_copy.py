@@ -13,10 +13,20 @@ _READ_ONLY = (
     "Declare the kernel's parameter `const __grid_constant__` (CUDA 11.7, sm_70), "
     "and pass it on by `const` reference."
 )
+_FROM_KERNEL = "If it is a kernel's parameter, declare that `const __grid_constant__`."
 
 
 def check(subject: Subject) -> Iterator[Finding]:
     for use in local_variables(subject):
+        if use.kind == "argument":
+            message = (
+                f"A structure of {use.size:,} bytes goes by value to a function that indexes it and is not "
+                "inlined, so every thread copies it to local memory."
+            )
+            yield from subject.findings_at(
+                [use.chain], CODE, message, f"Take it by `const` reference. {_FROM_KERNEL}"
+            )
+            continue
         if use.kind == "written-parameter":
             cause = "the code writes to it"
             fix = f"Keep what changes in variables of their own. {_READ_ONLY}"

@@ -7,7 +7,6 @@ from regfit.diagnose.advice import result, spelled, with_block
 from regfit.diagnose.finding import Finding
 from regfit.diagnose.subject import BuildContext, Subject
 from regfit.diagnose.wording import sentences
-from regfit.inputs import Build
 
 CODE = "setmaxnreg-ignored"
 
@@ -26,7 +25,7 @@ _FIXES = {
 
 def check(subject: Subject) -> Iterator[Finding]:
     build, kernel = subject.build, subject.kernel
-    reasons = _reasons(build)
+    reasons = _reasons(subject.context)
     if build.kind == "log":
         is_affected = len(build.kernels) == 1 and bool(reasons)
     else:
@@ -39,14 +38,11 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 def check_build(context: BuildContext) -> Iterator[Finding]:
     if context.build.kind == "log" and len(context.build.kernels) != 1:
-        yield from (
-            Finding(CODE, _message(reason), _general_fix(reason)) for reason in _reasons(context.build)
-        )
+        yield from (Finding(CODE, _message(reason), _general_fix(reason)) for reason in _reasons(context))
 
 
-def _reasons(build: Build) -> list[str]:
-    notes = (_NOTE.search(message.text) for message in build.diagnostics)
-    return list(dict.fromkeys(note[1] for note in notes if note))
+def _reasons(context: BuildContext) -> list[str]:
+    return [note[1] for note in context.notes(_NOTE)]
 
 
 def _evident_reason(subject: Subject) -> str | None:

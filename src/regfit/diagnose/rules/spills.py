@@ -131,14 +131,14 @@ def _setmaxnreg_compiled_out(subject: Subject) -> Place | None:
     declared = subject.code.declared_at if subject.code else None
     if not declared or subject.build.kind != "cuda" or not subject.arch or subject.arch.number < 90:
         return None
-    # If another kernel kept it, the text that we would find may be that kernel's.
+    lines = enumerate(source_lines(declared.file), 1)
+    line = next((n for n, text in lines if _SETMAXNREG_IN_SOURCE.search(text.partition("//")[0])), None)
+    if line is None or not subject.limit or not subject.limit.is_chosen:
+        return None
+    # If any kernel kept it, that line may be that kernel's.
     functions = (code.function for code in subject.context.program.functions.values())
     is_kept = any(s.name.startswith("setmaxnreg") for function in functions for s in function.body)
-    if is_kept or not subject.limit or not subject.limit.is_chosen:
-        return None
-    lines = enumerate(source_lines(declared.file), 1)
-    found = (n for n, text in lines if _SETMAXNREG_IN_SOURCE.search(text.partition("//")[0]))
-    return next((Place(declared.file, number) for number in found), None)
+    return None if is_kept else Place(declared.file, line)
 
 
 def _mend_the_guard(subject: Subject) -> str:
