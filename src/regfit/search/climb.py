@@ -12,11 +12,11 @@ from functools import cached_property
 from regfit.binary import kernel_code
 from regfit.rewrite.base import CodePass
 from regfit.rewrite.demote import SLOT_ALIGNMENT
-from regfit.search.cost import cost_of
+from regfit.search.cost import issued, slowness
 from regfit.search.figures import Figures, excess, figures_of, holds_cap, keeps_blocks
 from regfit.search.goal import REGISTER_STEP, Goal
 from regfit.search.recipe import Recipe
-from regfit.search.space import AIMS, Point, Space
+from regfit.search.space import TIGHT_MARGIN, Point, Space
 from regfit.search.subject import Subject
 from regfit.toolchain import Assembly, AssemblyError
 from regfit.verify import Unproved
@@ -24,8 +24,8 @@ from regfit.verify import Unproved
 BEAM = 2
 INSTRUCTIONS_TO_ASSEMBLE = 120_000
 """The effort for one kernel. A long one gets fewer variants, as ptxas's time grows faster than its input."""
-FEWEST_TRIALS, MOST_TRIALS = 32, 96
-INSTRUCTIONS_ONCE_IT_FITS = 40_000
+FEWEST_TRIALS, MOST_TRIALS = 24, 96
+INSTRUCTIONS_ONCE_IT_FITS = 60_000
 """The smaller effort that goes into finding a faster variant, when one already fits."""
 FEWEST_SEEDS = 3
 
@@ -98,6 +98,13 @@ class Climb:
         trials = (trial for trial in self.trials if trial.point.level == level)
         return filter(self.is_proved, sorted(trials, key=lambda trial: trial.rank))
 
+    @property
+    def best_knobs(self) -> Trial | None:
+        return min((t for t in self.trials if t.is_knobs_only), key=lambda trial: trial.rank, default=None)
+
+    def is_beaten_by_knobs(self, trial: Trial) -> bool:
+        return self.best_knobs is not None and self.best_knobs.figures.spill_bytes < trial.figures.spill_bytes
+
     def is_proved(self, trial: Trial) -> bool:
         recipe = trial.recipe
         if recipe not in self._proved and recipe not in self.unproved:
@@ -167,8 +174,8 @@ class Climb:
 
     def _promise(self, recipe: Recipe) -> tuple[int, float]:
         """What the PTX alone suggests. Lower is better."""
-        excess = max(self.space.peak(recipe) + AIMS[0] - self.goal.registers, 0)
-        return excess, cost_of(self.subject.variants.code(recipe))
+        excess = max(self.space.peak(recipe) + TIGHT_MARGIN - self.goal.registers, 0)
+        return excess, issued(self.subject.variants.code(recipe))
 
     def _leaders(self, count: int, excluded: set[Point]) -> list[Trial]:
         """The usage level is left for last, since it acts on the whole module and may not be allowed."""
@@ -204,7 +211,8 @@ class Climb:
         room = SLOT_ALIGNMENT if recipe.dynamic_bytes else goal.room
         if figures.shared_bytes > subject.own_shared_bytes + room and not self.space.trusts_pragma:
             return
-        cost = cost_of(subject.variants.code(recipe), len(kernel_code(assembly.cubin)[subject.name]))
+        size = len(kernel_code(assembly.cubin)[subject.name])
+        cost = issued(subject.variants.code(recipe), size) * slowness(recipe, figures, goal)
         ties = (figures.shared_bytes, len(recipe.passes), len(self.trials))
         rank = (excess(figures, goal), figures.spill_bytes, self._inflation(figures), cost, *ties)
         self.trials.append(Trial(recipe, point, figures, self.fits(figures), rank))

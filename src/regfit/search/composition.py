@@ -18,6 +18,7 @@ Picks = Mapping[Climb, Trial | None]
 """None leaves a kernel as it was."""
 
 SECOND_CHOICES = 3
+WORTH_A_FLAG = 0.75
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,20 @@ def _picks(climbs: Sequence[Climb], level: int | None) -> Picks:
 
 
 def _promising_levels(usual: Picks) -> Iterator[tuple[int, Picks]]:
-    """A level is a flag that the user must carry into their build, so it has to save spills."""
+    """A level is a flag that the user must carry into their build, so it has to save many spills.
+
+    Any saving will do where ptxas's knobs alone would otherwise be the better choice.
+    """
 
     def spills(picks: Picks) -> int:
         return sum(trial.figures.spill_bytes for trial in picks.values() if trial)
 
+    is_beaten = any(climb.is_beaten_by_knobs(trial) for climb, trial in usual.items() if trial)
+    enough = spills(usual) * (1 if is_beaten else WORTH_A_FLAG)
     options = {level: _picks(list(usual), level) for level in OTHER_USAGE_LEVELS if spills(usual)}
     for level, picks in sorted(options.items(), key=lambda option: spills(option[1])):
         caps_as_many = all(picks[climb] for climb, trial in usual.items() if trial)
-        if caps_as_many and spills(picks) < spills(usual):
+        if caps_as_many and spills(picks) < enough:
             yield level, picks
 
 

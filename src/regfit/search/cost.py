@@ -1,13 +1,31 @@
-"""A guess at a variant's running time, to choose among those that spill alike. It is never shown as one."""
+"""A guess at a variant's running time, to choose among those that spill alike. It is never shown as one.
+
+The factors were fitted to the timings of `benchmarks.candidates` on an H100.
+"""
 
 from regfit.ptx.code import Code
+from regfit.rewrite.demote import Demote
+from regfit.rewrite.fence import Fence
+from regfit.rewrite.schedule import Schedule
+from regfit.search.figures import Figures
+from regfit.search.goal import Goal
+from regfit.search.recipe import Recipe
 
 MACHINE_INSTRUCTION_BYTES = 16
 SHARED_ACCESS_COST = 2
+FENCED = 0.96
+"""Short of registers, ptxas delays loads until they are needed. Fences keep them early."""
+REORDERED = 1.04
+"""An order with less pressure has less to do while it waits."""
+CRAMPED = 1.03
+CRAMPED_MARGIN = 10
+"""With fewer registers than this to spare, ptxas cannot start reloads ahead of time."""
+LOSS_OF_ALL_L1 = 0.5
+"""Shared memory is taken from the L1 cache."""
 
 
-def cost_of(code: Code, machine_code_bytes: int | None = None) -> float:
-    """Instructions that are issued, each weighed by its loop depth.
+def issued(code: Code, machine_code_bytes: int | None = None) -> float:
+    """Instructions, each weighed by its loop depth.
 
     Where in the code ptxas added or saved instructions is not known, so those get the mean weight.
     """
@@ -22,3 +40,15 @@ def cost_of(code: Code, machine_code_bytes: int | None = None) -> float:
     if machine_code_bytes is None:
         return runs + extra
     return runs * machine_code_bytes / MACHINE_INSTRUCTION_BYTES / max(count, 1) + extra
+
+
+def slowness(recipe: Recipe, figures: Figures, goal: Goal) -> float:
+    """The time that one instruction takes, relative to other variants."""
+    margins = (goal.registers - step.target for step in recipe.passes if isinstance(step, Demote))
+    shared = (figures.shared_bytes + len(recipe.reserved or ())) * (figures.blocks_per_sm or 0)
+    return (
+        (FENCED if recipe.uses(Fence) else 1)
+        * (REORDERED if recipe.uses(Schedule) else 1)
+        * (CRAMPED if any(margin < CRAMPED_MARGIN for margin in margins) else 1)
+        * (1 + LOSS_OF_ALL_L1 * shared / goal.arch.shared_per_sm)
+    )

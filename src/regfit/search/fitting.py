@@ -6,8 +6,6 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-from regfit.diagnose.finding import Finding
-from regfit.diagnose.wording import counted
 from regfit.hardware import CapFlags, register_limit
 from regfit.ptx.linkage import needs_of
 from regfit.ptx.syntax import Module
@@ -20,6 +18,7 @@ from regfit.search.composition import Composition, compose
 from regfit.search.goal import goal_for
 from regfit.search.nearest import nearest_budget
 from regfit.search.preparation import prepare
+from regfit.search.remarks import CALLEES_NOT_PINNED, remarks
 from regfit.search.results import FitResult, KernelFit
 from regfit.search.subject import Subject
 from regfit.toolchain import demangle, tools_stopped
@@ -110,7 +109,10 @@ class _Fitter:
         recipe, fitted = composition.recipe(climb), composition.figures(climb)
         reasons = list(shortfall.reasons(climb, recipe, fitted))
         provisional = shortfall.provisional(climb)
-        findings = [*goal.notes, *self._notes(climb, composition), *reasons, *filter(None, [provisional])]
+        notes = list(remarks(climb, composition.picks[climb], fitted))
+        if goal.budget.exact and self._shares_callees(subject.name):
+            notes.append(CALLEES_NOT_PINNED)
+        findings = [*goal.notes, *notes, *reasons, *filter(None, [provisional])]
         nearest = None
         if reasons and advise:
             label = f"seeking the nearest budget for {self.names[subject.name]}"
@@ -119,7 +121,6 @@ class _Fitter:
         bounds = subject.variants.module(recipe).function(subject.name).bounds
         limit = register_limit(goal.arch, bounds, CapFlags.parse(self.assembler.flags))
         resident = goal.occupancy(fitted.registers, fitted.shared_bytes, recipe.dynamic_bytes)
-        knobs = min((t for t in climb.trials if t.is_knobs_only), key=lambda t: t.rank, default=None)
         return KernelFit(
             name=subject.name,
             demangled=self.names[subject.name],
@@ -135,7 +136,7 @@ class _Fitter:
             fitted=fitted,
             original=climb.original,
             plain_cap=climb.plain_cap.figures if climb.plain_cap else None,
-            best_knobs=knobs.figures if knobs else None,
+            best_knobs=climb.best_knobs.figures if climb.best_knobs else None,
             nearest=nearest,
             findings=tuple(findings),
             limit=limit.registers,
@@ -160,35 +161,3 @@ class _Fitter:
         others = (kernel.name for kernel in self.module.kernels if kernel.name not in exact)
         callees = self._callees(name)
         return bool(callees) and any(not callees.isdisjoint(self._callees(other)) for other in others)
-
-    def _notes(self, climb: Climb, composition: Composition) -> Iterator[Finding]:
-        subject, goal, trial = climb.subject, climb.goal, composition.picks[climb]
-        if goal.budget.exact and self._shares_callees(subject.name):
-            message = (
-                "Rounding is not pinned in the functions that it calls, since other kernels call them too."
-            )
-            yield Finding("callees-not-pinned", message, "Select those kernels as well.")
-        if trial and (size := trial.recipe.dynamic_bytes):
-            opt_in = f"Above 48 KiB in all, first set cudaFuncAttributeMaxDynamicSharedMemorySize to {size}."
-            yield Finding("launch-changed", f"Launch it with {size} bytes of dynamic shared memory.", opt_in)
-        if trial and subject.overwritten_loads:
-            yield Finding(
-                "read-only-load-overwritten",
-                f"The kernel makes {counted(len(subject.overwritten_loads), 'read-only load')} (__ldg) from "
-                "memory that it may also write. Under a cap ptxas can move such a load behind the store, "
-                "so the result uses plain loads there.",
-            )
-        if subject.has_spill_pragma and trial and not trial.point.pragma:
-            yield Finding(
-                "pragma-dropped", "The result does without the kernel's enable_smem_spilling pragma."
-            )
-        if goal.obstacle and goal.budget.allow_spills and composition.figures(climb).spill_bytes:
-            yield goal.obstacle
-        better = (
-            t for t in climb.trials if t.recipe in climb.unproved and (not trial or t.rank < trial.rank)
-        )
-        if dropped := min(better, key=lambda t: t.rank, default=None):
-            reason = climb.unproved[dropped.recipe]
-            yield Finding(
-                "unproved-variant", f"A better variant was dropped, as it could not be proved: {reason}"
-            )

@@ -23,7 +23,7 @@ AIMS = (8, 20, 40)
 MARGINS = (2, 6, 10, 14, 20, 26, 36, 48, 64)
 """The same for demotion."""
 SPACINGS = (12, 24, 48, 80, 160)
-FIRST_MARGIN, FIRST_SPACING = 14, 80
+TIGHT_MARGIN, FIRST_MARGIN, FIRST_SPACING = 6, 14, 80
 LOWEST_TARGET = 8
 LONGEST_FOR_FULL_SEARCH = 3000
 HOPEFUL_EXCESS = 1.3
@@ -76,8 +76,8 @@ class Space:
         for point in self._starts():
             yield point
             yield replace(point, spacing=FIRST_SPACING)
-            if self.has_room:
-                yield replace(point, margin=self._first_margin, spacing=FIRST_SPACING)
+            for margin in (self._first_margin, TIGHT_MARGIN) if self.has_room else ():
+                yield replace(point, margin=margin, spacing=FIRST_SPACING)
 
     def _starts(self) -> Iterator[Point]:
         """A long kernel starts only where the PTX's own pressure gives hope."""
@@ -156,7 +156,7 @@ class Space:
     def _target(self, margin: int) -> int:
         """Where ptxas spills although the PTX's own pressure fits, the passes aim under that pressure."""
         peak = self.peak(self.subject.base)
-        return max(min(self.goal.registers, peak + MARGINS[1]) - margin, LOWEST_TARGET)
+        return max(min(self.goal.registers, peak + TIGHT_MARGIN) - margin, LOWEST_TARGET)
 
     @property
     def _first_margin(self) -> int:

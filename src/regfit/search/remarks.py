@@ -1,0 +1,51 @@
+"""What a user should know about the variant that was picked, whether or not it met its goal."""
+
+from collections.abc import Iterator
+
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.wording import counted
+from regfit.search.climb import Climb, Trial
+from regfit.search.figures import Figures
+
+CALLEES_NOT_PINNED = Finding(
+    "callees-not-pinned",
+    "Rounding is not pinned in the functions that it calls, since other kernels call them too.",
+    "Select those kernels as well.",
+)
+
+
+def remarks(climb: Climb, pick: Trial | None, fitted: Figures) -> Iterator[Finding]:
+    goal = climb.goal
+    if pick:
+        yield from _changes(climb, pick)
+    if goal.obstacle and goal.budget.allow_spills and fitted.spill_bytes:
+        yield goal.obstacle
+    knobs = climb.best_knobs
+    if pick and knobs and knobs.recipe.ptxas_flags and climb.is_beaten_by_knobs(pick):
+        yield Finding(
+            "flag-withheld",
+            f"{knobs.recipe.ptxas_flags[0]} would spill less, but would change other kernels of the module.",
+            "Give this kernel a file of its own.",
+        )
+    better = (t for t in climb.trials if t.recipe in climb.unproved and (not pick or t.rank < pick.rank))
+    if dropped := min(better, key=lambda trial: trial.rank, default=None):
+        yield Finding("unproved-variant", f"A better variant was dropped: {climb.unproved[dropped.recipe]}")
+
+
+def _changes(climb: Climb, pick: Trial) -> Iterator[Finding]:
+    subject = climb.subject
+    if size := pick.recipe.dynamic_bytes:
+        yield Finding(
+            "launch-changed",
+            f"Launch it with {size} bytes of dynamic shared memory.",
+            f"Above 48 KiB in all, first set cudaFuncAttributeMaxDynamicSharedMemorySize to {size}.",
+        )
+    if subject.overwritten_loads:
+        yield Finding(
+            "read-only-load-overwritten",
+            f"The kernel makes {counted(len(subject.overwritten_loads), 'read-only load')} (__ldg) from "
+            "memory that it may also write. Under a cap ptxas can move such a load behind the store, "
+            "so the result uses plain loads there.",
+        )
+    if subject.has_spill_pragma and not pick.point.pragma:
+        yield Finding("pragma-dropped", "The result does without the kernel's enable_smem_spilling pragma.")
