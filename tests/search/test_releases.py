@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support.kernels import HEADER, ring
+from support.kernels import HEADER, lines, ring
 
 import regfit
 
@@ -30,3 +30,16 @@ def test_demotion_needs_no_help_from_ptxas(release, ptx_file):
     assert result.goal_met
     assert "demote" in result.kernels[0].recipe
     assert str(release) in result.tools[0]
+
+
+def test_wide_constant_factors_do_not_pile_up_on_maxwell(release, ptx_file):
+    if release.parents[3].name >= "13":
+        pytest.skip("this ptxas does not build for sm_52")
+    factors = range(2654435761, 2654435761 + 40 * 77777, 77777)
+    row = "".join(f"mad.lo.u32 %r1, %r1, {k}, %r2; mad.hi.u32 %r2, %r1, {k}, %r2;" for k in factors)
+    body = lines("ld.global.u32 %r{i}, [%rd1+{at}];", 2) + row * 3 + "st.global.u32 [%rd1], %r2;"
+    path = ptx_file(body, header=OLD_HEADER.replace("sm_90", "sm_52"))
+    (kernel,) = regfit.fit(path, registers=20, use_shared=False, ptxas=release).kernels
+    assert kernel.goal_met
+    assert kernel.original.registers > 40
+    assert "immediates" in kernel.recipe

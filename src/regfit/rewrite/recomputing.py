@@ -48,6 +48,10 @@ class Recomputer:
         self.fresh.add(op.renamed({**names, op.writes[0]: result}))
         return result
 
+    def hidden(self, word: int) -> int:
+        """A register that holds these 32 bits, which ptxas does not know."""
+        return self.fresh.compute("xor.b32", "b32", self._fresh_zero(32), str(word))
+
     def _constant(self, op: Op, result: int) -> bool:
         bits, address = self.values.registers[op.writes[0]].bits, op.address
         if op.name == "mov" and bits in (32, 64) and (pattern := bit_pattern(op, bits)) is not None:

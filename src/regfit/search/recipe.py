@@ -11,6 +11,7 @@ from regfit.rewrite.coherent import Coherent
 from regfit.rewrite.demote import Demote
 from regfit.rewrite.exact import Exact
 from regfit.rewrite.fence import Fence
+from regfit.rewrite.immediates import Immediates
 from regfit.rewrite.remat import Remat
 from regfit.rewrite.schedule import Schedule
 from regfit.rewrite.sink import Sink
@@ -36,6 +37,7 @@ _PASSES: dict[str, type[Pass]] = {
         Sink,
         Remat,
         Schedule,
+        Immediates,
         Demote,
         Fence,
         Bounds,

@@ -9,6 +9,7 @@ from regfit.rewrite.base import CodePass
 from regfit.rewrite.bounds import Bounds
 from regfit.rewrite.demote import SLOT_ALIGNMENT, Demote
 from regfit.rewrite.fence import Fence
+from regfit.rewrite.immediates import FIRST_WITH_WIDE_MULTIPLIER, Immediates
 from regfit.rewrite.remat import Remat
 from regfit.rewrite.schedule import Schedule
 from regfit.rewrite.sink import Sink
@@ -49,6 +50,7 @@ class Point:
     sinks: bool = False
     recomputes: Recompute = Recompute.NOTHING
     schedules: bool = False
+    hides_immediates: bool = False
     margin: int | None = None
     spacing: int | None = None
     pragma: bool = False
@@ -83,6 +85,8 @@ class Space:
         """A long kernel starts only where the PTX's own pressure gives hope."""
         depths = (depth for depth in Recompute if depth < Recompute.LOADS)
         starts = [Point(), *(Point(sinks=True, recomputes=depth, schedules=True) for depth in depths)]
+        if self.goal.arch.number < FIRST_WITH_WIDE_MULTIPLIER:
+            starts += [replace(point, hides_immediates=True) for point in starts[:2]]
         if self.subject.instruction_count <= LONGEST_FOR_FULL_SEARCH:
             yield from starts
             return
@@ -152,6 +156,8 @@ class Space:
             yield Remat(target, depth >= Recompute.LOADS, floats=True, constants=depth >= Recompute.CONSTANTS)
         if point.schedules:
             yield Schedule(target)
+        if point.hides_immediates:
+            yield Immediates()
 
     def _target(self, margin: int) -> int:
         """Where ptxas spills although the PTX's own pressure fits, the passes aim under that pressure."""
