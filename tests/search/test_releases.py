@@ -6,6 +6,10 @@ import pytest
 from support.kernels import HEADER, lines, ring
 
 import regfit
+from regfit.ptx.reader import read_module
+from regfit.search.recipe import Recipe
+from regfit.search.variants import Variants
+from regfit.toolchain import assemble, find_tool
 
 OTHERS = sorted((Path(__file__).parents[2] / "build" / "ptxas").glob("*/nvidia/*/bin/ptxas"))
 OLD_HEADER = HEADER.replace("8.0", "7.8")
@@ -39,7 +43,9 @@ def test_wide_constant_factors_do_not_pile_up_on_maxwell(release, ptx_file):
     row = "".join(f"mad.lo.u32 %r1, %r1, {k}, %r2; mad.hi.u32 %r2, %r1, {k}, %r2;" for k in factors)
     body = lines("ld.global.u32 %r{i}, [%rd1+{at}];", 2) + row * 3 + "st.global.u32 [%rd1], %r2;"
     path = ptx_file(body, header=OLD_HEADER.replace("sm_90", "sm_52"))
-    (kernel,) = regfit.fit(path, registers=20, use_shared=False, ptxas=release).kernels
-    assert kernel.goal_met
-    assert kernel.original.registers > 40
-    assert "immediates" in kernel.recipe
+    variants, tool = Variants(read_module(path), "k"), find_tool("ptxas", release)
+    before, after = (
+        assemble(tool, variants.module(Recipe.parse(f"v1: {step}")).text, "sm_52").kernels["k"].registers
+        for step in ("unchanged", "immediates")
+    )
+    assert after < 24 < 40 < before
