@@ -50,3 +50,12 @@ def test_an_isolated_kernel_keeps_its_line_and_assembles_alone(ptxas):
     text = isolate(MODULE, kernel).text
     assert [(k.name, k.line) for k in parse_module(text).kernels] == [("recurses", kernel.line)]
     assert list(assemble(ptxas, text, "sm_90", ["-c"]).kernels) == ["recurses"]
+
+
+def test_shared_memory_that_no_variable_names_is_dynamic():
+    def uses_dynamic_shared(body):
+        module = parse_module(HEADER + entry(body))
+        return needs_of(module, module.function("k")).uses_dynamic_shared
+
+    assert uses_dynamic_shared("st.shared.u32 [%r0], 1;")
+    assert not uses_dynamic_shared("cvta.to.shared.u64 %rd2, %rd1; st.shared.u32 [%rd2], 1;")

@@ -102,3 +102,11 @@ def test_only_unrounded_float_arithmetic_may_fuse():
         if may_fuse(o)
     ]
     assert fusable == ["mul.f32", "add.ftz.f32", "sub.f64"]
+
+
+def test_all_that_stands_before_an_address_is_written():
+    opcode = "mbarrier.try_wait.phase_type::primary.shared.b64"
+    code = lowered(f"{opcode} %p1|%p2, %h1, [%r0], %rd0;")
+    op = op_named(code, opcode)
+    written, read = ([code.registers[r].name for r in registers] for registers in (op.writes, op.reads))
+    assert (written, read) == (["%p1", "%p2", "%h1"], ["%r0", "%rd0"])

@@ -163,3 +163,20 @@ def test_a_more_strictly_aligned_region_must_be_declared_before_the_slots():
     verify(original, module(start + BEHIND, ".maxntid 64", strict + EXTERN_SLOTS), "k", range(2048, 3072))
     with pytest.raises(Unproved, match="may begin higher"):
         verify(original, module(start + BEHIND, ".maxntid 64", EXTERN_SLOTS + strict), "k", range(2048, 3072))
+
+
+def test_a_kernel_that_uses_shared_memory_without_declaring_it_gets_no_slots():
+    prove(start="cvta.to.shared.u64 %d2, %d0; st.shared.u32 [%d2], 1;")
+    with pytest.raises(Unproved, match="no shared variable"):
+        prove(start="st.shared.u32 [%r0], 1;")
+
+
+def test_an_unused_array_can_lift_the_kernels_own_above_the_slots():
+    def prove_with(unused):
+        start = "st.shared.u32 [dynamic], 1;"
+        rewritten = module(start + BEHIND, ".maxntid 64", EXTERN_SLOTS + unused + DYNAMIC)
+        verify(module(start + ORIGINAL, "", unused + DYNAMIC), rewritten, "k", range(2048, 3072))
+
+    prove_with(".extern .shared .align 16 .b8 unused[];")
+    with pytest.raises(Unproved, match="may begin higher"):
+        prove_with(".extern .shared .align 1024 .b8 unused[];")

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from regfit.ptx.linkage import is_system_call
+
 CalleeKind = Literal["device", "helper", "system", "undefined"]
 """The user's function, one of ptxas's own (division, square root), the driver's (printf), or unlinked."""
-
-# The driver supplies these when it loads a module; no link step does.
-_SYSTEM_CALLS = frozenset({"vprintf", "vfprintf", "malloc", "free", "__assertfail", "__assertfail_2"})
-_SYSTEM_PREFIXES = ("__cuda_syscall", "cnp", "__profile")
 
 
 class Spills(NamedTuple):
@@ -67,5 +65,5 @@ class Cubin:
 
 def callee_kind(name: str, *, defined: bool) -> CalleeKind:
     if not defined:
-        return "system" if name in _SYSTEM_CALLS or name.startswith(_SYSTEM_PREFIXES) else "undefined"
+        return "system" if is_system_call(name) else "undefined"
     return "helper" if name.startswith("__cuda_") else "device"

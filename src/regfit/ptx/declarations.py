@@ -10,9 +10,8 @@ STATE_SPACES = frozenset({"reg", "param", "local", "shared", "global", "const", 
 
 _FLAGS = re.ASCII | re.DOTALL
 _QUALIFIER = re.compile(r"\s*\.(?:align\s*(\d\w*)|attribute\s*\((?:[^()]|\([^()]*\))*\)|([\w:]+))", _FLAGS)
-_DECLARATOR = re.compile(
-    rf"({IDENTIFIER})\s*(?:<\s*(\d{{1,9}})\s*>)?\s*((?:\[[^\]]*\]\s*)*)(?:=(.*))?", _FLAGS
-)
+_COUNT = r"(0[xX][0-9a-fA-F]{1,8}|0[bB][01]{1,32}|0[0-7]{0,11}|[1-9][0-9]{0,8})U?"
+_DECLARATOR = re.compile(rf"({IDENTIFIER})\s*(?:<\s*{_COUNT}\s*>)?\s*((?:\[[^\]]*\]\s*)*)(?:=(.*))?", _FLAGS)
 _EXTENT = re.compile(r"\[(0[xX][0-9a-fA-F]+|0[0-7]*|[1-9][0-9]*)U?\]")
 _TYPE = re.compile(r"pred|[bsuf]\d+(?:x\d)?|bf16(?:x2)?|texref|samplerref|surfref")
 
@@ -70,7 +69,7 @@ def parse_declaration(text: str) -> list[Variable]:
                     space=space,
                     type=type_name,
                     vector=vector,
-                    count=None if count is None else int(count),
+                    count=None if count is None else parse_integer(count),
                     dimensions="".join(dimensions.split()),
                     is_extern="extern" in words,
                     initialiser=(initialiser or "").strip(),

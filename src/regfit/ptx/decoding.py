@@ -38,12 +38,15 @@ class Decoder:
         operands = tuple(NAME_IN_OPERAND.sub(hollow, operand) for operand in statement.operands)
         key = (statement.name, guard, operands, bool(anchors))
         if key not in self._forms:
-            facts = self._facts(statement.name, symbols, bool(anchors))
+            facts = self._facts(statement.name, operands, symbols, bool(anchors))
             self._forms[key] = _form(statement.name, facts, guard, operands, bool(anchors))
         return Op(self._forms[key], numbers, location)
 
-    def _facts(self, opcode: str, symbols: list[str], is_anchored: bool) -> Facts:
+    def _facts(self, opcode: str, operands: tuple[str, ...], symbols: list[str], is_anchored: bool) -> Facts:
         facts = facts_of(opcode)
+        if facts.effect in (Effect.LOAD, Effect.STORE) and not any(_address(text, 0) for text in operands):
+            # Such as `array[index]`, or an offset that is an expression.
+            facts = replace(facts, effect=Effect.ORDERED)
         if facts.effect is Effect.UNKNOWN:
             return facts
         if any(self._changes_by_itself(symbol) for symbol in symbols):
@@ -70,6 +73,7 @@ def _form(opcode: str, facts: Facts, guard: str, operands: tuple[str, ...], is_a
     shapes: list[int | str] = []
     owned: list[int] = []
     address = None
+    results = _result_count(opcode, facts, operands)
     for position, operand in enumerate(operands):
         holes = range(len(roles), len(roles) + operand.count(HOLE))
         shapes.append(holes[0] if operand == HOLE else operand)
@@ -77,7 +81,7 @@ def _form(opcode: str, facts: Facts, guard: str, operands: tuple[str, ...], is_a
             owned.extend(holes)
         if operand.startswith("["):
             address = address or _address(operand, holes.start)
-        roles += [_role(opcode, facts, position, operand, bool(guard))] * len(holes)
+        roles += [_role(facts, position < results, operand, bool(guard))] * len(holes)
     text = f"{opcode} \t{', '.join(operands)};" if operands else f"{opcode};"
     return Form(
         opcode=opcode,
@@ -92,11 +96,19 @@ def _form(opcode: str, facts: Facts, guard: str, operands: tuple[str, ...], is_a
     )
 
 
-def _role(opcode: str, facts: Facts, position: int, operand: str, is_guarded: bool) -> int:
+def _result_count(opcode: str, facts: Facts, operands: tuple[str, ...]) -> int:
+    """Results come first. All that stands before an address is one, as in `mbarrier.try_wait p, why, [a]`."""
+    if facts.result is Result.READ or not operands or "[" in operands[0]:
+        return 0
+    if opcode.startswith("call"):
+        return int(operands[0].startswith("("))
+    return next((position for position, operand in enumerate(operands) if operand[:1] == "["), 1)
+
+
+def _role(facts: Facts, is_result: bool, operand: str, is_guarded: bool) -> int:
     if facts.effect is Effect.UNKNOWN:
         return READ | WRITE
-    is_callee = opcode.startswith("call") and not operand.startswith("(")
-    if position or facts.result is Result.READ or operand.startswith("[") or is_callee:
+    if not is_result:
         return READ
     # A write that may not happen, or that sets one lane of a vector, keeps some of the old value.
     is_partial = is_guarded or facts.result is Result.UPDATED or "." in operand

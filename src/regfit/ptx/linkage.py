@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from itertools import filterfalse
 
 from regfit.ptx.declarations import Variable, declared_by
 from regfit.ptx.syntax import NAME_IN_OPERAND, Function, Kind, Module, Statement
 
-# ptxas and the driver supply these; no link step does.
 _SYSTEM_CALLS = frozenset({"vprintf", "vfprintf", "malloc", "free", "__assertfail", "__assertfail_2"})
+_SYSTEM_PREFIXES = ("__cuda_syscall", "cnp", "__profile")
 _WIDEST_ACCESS = 16
 _INDIRECT_CALL = re.compile(r"\.call(prototype|targets)")
 
@@ -23,9 +25,15 @@ class Needs:
     """Those of the module that these functions name, and their own shared and external ones."""
     names: frozenset[str]
 
-    @property
+    @cached_property
     def uses_dynamic_shared(self) -> bool:
-        return any(variable.space == "shared" and variable.is_extern for variable in self.variables)
+        """Hand-written code may use it by address, and declare no shared variable at all."""
+        if shared := [variable for variable in self.variables if variable.space == "shared"]:
+            return any(variable.is_extern for variable in shared)
+        opcodes = {s.name for f in self.functions for s in f.instructions() if ".shared" in s.name}
+        is_reserved = any(name.startswith("%reserved_smem") for name in self.names)
+        is_borrowed = is_reserved or any(opcode.startswith("cvta.to") for opcode in opcodes)
+        return not is_borrowed and any(not opcode.startswith("isspacep") for opcode in opcodes)
 
     @property
     def declared_shared_bytes(self) -> int:
@@ -49,6 +57,11 @@ class Needs:
 
     def runs(self, opcode: str) -> bool:
         return any(s.name.startswith(opcode) for f in self.functions for s in f.instructions())
+
+
+def is_system_call(name: str) -> bool:
+    """The driver supplies such a function when it loads a module; no link step does."""
+    return name in _SYSTEM_CALLS or name.startswith(_SYSTEM_PREFIXES)
 
 
 def needs_of(module: Module, kernel: Function) -> Needs:
@@ -77,7 +90,7 @@ def needs_of(module: Module, kernel: Function) -> Needs:
     own_variables = [variable for statement in declarations for variable in declared_by(statement)]
     return Needs(
         functions=(kernel, *sorted(functions[1:], key=lambda function: function.line)),
-        unresolved=tuple(sorted((prototypes & names) - _SYSTEM_CALLS - aliases.keys())),
+        unresolved=tuple(sorted(filterfalse(is_system_call, (prototypes & names) - aliases.keys()))),
         variables=tuple(v for v in (*variables.values(), *own_variables) if v.name in names),
         names=frozenset(names),
     )

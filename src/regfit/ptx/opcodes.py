@@ -127,8 +127,20 @@ def is_fixed_special_register(name: str) -> bool:
 
 
 @cache
-def may_fuse(opcode: str) -> bool:
-    """A floating-point `mul`, `add` or `sub` with no rounding modifier, which ptxas may merge into an fma."""
+def lacks_rounding(opcode: str) -> bool:
+    """A floating-point `mul`, `add` or `sub` with no rounding modifier."""
     name, *modifiers = opcode.split(".")
     is_float = not _FLOAT_TYPES.isdisjoint(modifiers)
     return name in ("mul", "add", "sub") and is_float and _ROUNDING.isdisjoint(modifiers)
+
+
+@cache
+def may_fuse(opcode: str) -> bool:
+    """A `mul`, `add` or `sub` that ptxas may merge into an fma. With `f32x2`, no modifier stops it."""
+    name, *modifiers = opcode.split(".")
+    return lacks_rounding(opcode) or (name in ("mul", "add", "sub") and "f32x2" in modifiers)
+
+
+@cache
+def is_approximate(opcode: str) -> bool:
+    return not {"approx", "full"}.isdisjoint(opcode.split("."))

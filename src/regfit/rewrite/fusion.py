@@ -4,7 +4,8 @@ A slot or a fence between the two would stop it, and change the last bits of the
 where that removes the `mul`: a product that has any other use is rounded and kept.
 """
 
-from regfit.ptx.opcodes import may_fuse
+from regfit.ptx.code import Op
+from regfit.ptx.opcodes import is_approximate, may_fuse
 from regfit.ptx.values import Values
 
 # ptxas looks through these.
@@ -15,12 +16,17 @@ def fusable_spans(values: Values) -> dict[int, tuple[int, int]]:
     """For each register that carries such a product, the positions of the `mul` and of its last `add`."""
     spans: dict[int, tuple[int, int]] = {}
     for position, op in enumerate(values.ops):
-        if may_fuse(op.opcode) and op.name == "mul":
+        if _ends_in_a_product(op):
             carriers, last_addition = _follow(values, position)
             for carrier in carriers:
                 first, last = spans.get(carrier, (position, position))
                 spans[carrier] = (first, max(last, last_addition))
     return spans
+
+
+def _ends_in_a_product(op: Op) -> bool:
+    """An approximate division multiplies by a reciprocal."""
+    return (op.name == "mul" and may_fuse(op.opcode)) or (op.name == "div" and is_approximate(op.opcode))
 
 
 def _follow(values: Values, product: int) -> tuple[list[int], int]:

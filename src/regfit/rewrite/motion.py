@@ -3,7 +3,7 @@
 from itertools import accumulate
 
 from regfit.ptx.code import Op
-from regfit.ptx.opcodes import Effect
+from regfit.ptx.opcodes import Effect, is_approximate
 from regfit.ptx.values import Values
 
 _LEAVES_MEMORY_ALONE = (Effect.PURE, Effect.LOAD, Effect.WARP, Effect.WARP_LOAD, Effect.BRANCH, Effect.EXIT)
@@ -14,6 +14,7 @@ class Motion:
         self.values = values
         self._unknown = list(accumulate((op.effect is Effect.UNKNOWN for op in values.ops), initial=0))
         self._clobbers = list(accumulate((_may_change_global_memory(op) for op in values.ops), initial=0))
+        self._folded = folded_constants(values)
 
     def is_repeatable(self, register: int) -> bool:
         """One instruction makes it, and nothing else, from registers that never change."""
@@ -22,6 +23,7 @@ class Motion:
         op = self.values.definer(register)
         if (
             op.form.is_anchored
+            or register in self._folded
             or len(op.writes) != 1
             or not (op.effect is Effect.PURE or is_read_only_load(op))
         ):
@@ -33,6 +35,27 @@ class Motion:
         definition = self.values.definition[register]
         obstacles = self._clobbers if self.values.ops[definition].effect is Effect.LOAD else self._unknown
         return obstacles[self.values.reach(definition, position)] == obstacles[definition]
+
+
+def folded_constants(values: Values) -> set[int]:
+    """The literals that approximate instructions read, and those that they are made from.
+
+    ptxas works out `div.full` or `sin.approx` of a literal itself, and more precisely than the GPU would.
+    Hiding such an operand from it would change the result.
+    """
+    wanted = {register for op in values.ops if is_approximate(op.opcode) for register in op.reads}
+    if not wanted:
+        return wanted
+    literals: dict[int, Op] = {}
+    for register in values.definition:
+        op = values.definer(register)
+        is_computed = op.effect is Effect.PURE and op.name != "ld" and "%" not in op.form.text
+        if is_computed and all(operand in literals for operand in op.reads):
+            literals[register] = op
+    for register in reversed(literals):
+        if register in wanted:
+            wanted.update(literals[register].reads)
+    return wanted & literals.keys()
 
 
 def is_read_only_load(op: Op) -> bool:

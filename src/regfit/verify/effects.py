@@ -32,7 +32,7 @@ class Effect(Enum):
 class Writes(Enum):
     NOTHING = auto()
     FIRST = auto()
-    """The registers of the first operand, unless that is an address."""
+    """The operands before an address, or else the first."""
     ACCUMULATOR = auto()
     """The first operand, which is also read."""
     RESULTS = auto()
@@ -100,6 +100,7 @@ _ACCESS_TYPE = re.compile(r"[bsuf](8|16|32|64|128)")
 CONSTANT_SPECIAL_REGISTER = re.compile(
     r"%(n?tid|n?ctaid|laneid|nwarpid|nsmid|gridid|lanemask_(eq|le|lt|ge|gt)|n?clusterid|cluster_n?ctaid"
     r"|cluster_n?ctarank|is_explicit_cluster|envreg\d+|(dynamic|total|aggr)_smem_size|current_graph_exec)"
+    r"|WARP_SZ"
 )
 """Any other, such as `%clock` or `%smid`, may give a new value each time."""
 
@@ -122,10 +123,13 @@ def _access(opcode: str, words: list[str]) -> Facts:
     space = next((word for word in modifiers if word in _SPACES), "")
     types = [match for word in modifiers if (match := _ACCESS_TYPE.fullmatch(word))]
     others = {word for word in modifiers if not _ACCESS_TYPE.fullmatch(word)}
+    writes = Writes.NOTHING if operation in ("st", "red") else Writes.FIRST
     if operation in ("atom", "red") or len(types) != 1 or not others <= _PLAIN_MODIFIERS:
         changes_global = not operation.startswith("ld") and space in ("", "global")
-        effect = Effect.CLOBBER if changes_global or others & {"acquire", "acq_rel"} else Effect.ORDERED
-        return Facts(effect, Writes.FIRST, space=space)
+        synchronises = others & {"acquire", "release", "acq_rel"}
+        return Facts(
+            Effect.CLOBBER if changes_global or synchronises else Effect.ORDERED, writes, space=space
+        )
     lanes = next((int(word[1]) for word in modifiers if word in ("v2", "v4", "v8")), 1)
     if operation == "st":
         effect = Effect.STORE
@@ -135,4 +139,4 @@ def _access(opcode: str, words: list[str]) -> Facts:
         effect = Effect.CONSTANT_LOAD
     else:
         effect = Effect.LOAD
-    return Facts(effect, Writes.FIRST, space=space, size=lanes * int(types[0][1]) // 8)
+    return Facts(effect, writes, space=space, size=lanes * int(types[0][1]) // 8)

@@ -15,7 +15,8 @@ from regfit.verify.instructions import Leaf
 from regfit.verify.unproved import Unproved, quote
 
 _ADDITIONS = ("add", "sub")
-_FUSABLE = re.compile(r"(mul|add|sub)(\.ftz)?(\.sat)?\.b?f(16|32|64)(x2)?")
+_FUSABLE = re.compile(r"(mul|add|sub)((\.ftz)?(\.sat)?\.b?f(16|32|64)(x2)?|\.r[nzmp](\.ftz)?\.f32x2)")
+"""ptxas fuses `f32x2` whatever the modifier."""
 
 
 class _Addend(NamedTuple):

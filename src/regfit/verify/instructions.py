@@ -1,6 +1,7 @@
 """One instruction, reduced to what it reads, what it writes, and a shape in which no register is named."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ from regfit.verify.effects import CONSTANT_SPECIAL_REGISTER, UNKNOWN, Effect, Fa
 from regfit.verify.names import CARRY, Names, Register, Symbol
 from regfit.verify.unproved import Unproved, quote
 
-_NAME = re.compile(rf"(?<![\w$.%])({IDENTIFIER})(\.\w+)?", re.ASCII)
-_ADDRESS = re.compile(rf"\[\s*({IDENTIFIER}|\d\w*)\s*(?:(?:\+|(?=-))\s*(-?\w+)\s*)?\]", re.ASCII)
+_NAME = re.compile(rf"(?<![\w$.%])({IDENTIFIER})\s*(\.\w+)?", re.ASCII)
+_ADDRESS = re.compile(rf"\[\s*({IDENTIFIER}|\d\w*)\s*(?:(?:\+|(?=-))\s*(-?)\s*(\w+)\s*)?\]", re.ASCII)
+_ON_WORDS = re.compile(r"(mul|madc?)\.(lo|hi)(\.cc)?\.[su]32")
 _LANES = {f".{letter}": lane for letters in ("xyzw", "rgba") for lane, letter in enumerate(letters)}
 _PLAIN_ACCESSES = (Effect.CONSTANT_LOAD, Effect.READ_ONLY_LOAD, Effect.LOAD, Effect.STORE)
 
@@ -61,12 +63,10 @@ class _Operand(NamedTuple):
 
 
 class Decoder:
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: Names, outer_names: Container[str]) -> None:
+        """`outer_names` are the parameters, and what the module declares."""
         self.names = names
-        self.outer_names: set[str] = set()
-        """Those used, but not declared in the body."""
-        self.symbols: set[str] = set()
-        """The identities of those used and declared in the body."""
+        self._outer_names = outer_names
         self._is_volatile = False
 
     def decode(self, statement: Statement, texts: list[str]) -> Instruction:
@@ -79,6 +79,7 @@ class Decoder:
         instruction = _general(statement, facts, operands)
         if instruction.effect is Effect.PURE:
             _read_arithmetic(instruction, operands)
+            _read_literal_words(instruction, operands)
         elif instruction.effect in _PLAIN_ACCESSES:
             self._read_access(instruction, facts, texts, operands)
         if statement.guard:
@@ -101,11 +102,10 @@ class Decoder:
     def _name(self, name: str, suffix: str, cells: list[int]) -> str:
         found = self.names.find(name)
         if found is None:
-            self.outer_names.add(name)
-            self._is_volatile |= name[0] == "%" and not CONSTANT_SPECIAL_REGISTER.fullmatch(name)
+            # This also covers a register whose declaration was not understood.
+            self._is_volatile |= not (name in self._outer_names or CONSTANT_SPECIAL_REGISTER.fullmatch(name))
             return name + suffix
         if isinstance(found, Symbol):
-            self.symbols.add(found.identity)
             return found.identity + suffix
         if len(found.cells) == 1:
             cells += found.cells
@@ -144,7 +144,7 @@ def split_address(text: str) -> tuple[str, int] | None:
     """The base and the offset of `[base+offset]`."""
     match = _ADDRESS.fullmatch(text)
     try:
-        return (match[1], parse_integer(match[2] or "0")) if match else None
+        return (match[1], parse_integer(match[2] + match[3]) if match[3] else 0) if match else None
     except ValueError:
         return None
 
@@ -153,14 +153,14 @@ def _general(statement: Statement, facts: Facts, operands: list[_Operand]) -> In
     first = operands[0] if operands else _Operand("[]", ())
     if facts.effect is Effect.PURE and not first.cells and first.shape != "_":
         facts = UNKNOWN
-    writes_first = (facts.writes is Writes.FIRST and first.shape[:1] != "[") or (
-        facts.writes is Writes.RESULTS and first.shape[:1] == "("
-    )
-    sources = tuple([cell for operand in operands[writes_first:] for cell in operand.cells])
+    results = _results(facts.writes, operands)
+    sources = tuple([cell for operand in operands[results:] for cell in operand.cells])
     if facts.writes is Writes.ANYTHING:
         targets = sources
+    elif facts.writes is Writes.ACCUMULATOR or results == 1:
+        targets = first.cells
     else:
-        targets = first.cells if writes_first or facts.writes is Writes.ACCUMULATOR else ()
+        targets = tuple([cell for operand in operands[:results] for cell in operand.cells])
     if facts.reads_carry:
         sources += (CARRY,)
     if facts.writes_carry:
@@ -170,6 +170,18 @@ def _general(statement: Statement, facts: Facts, operands: list[_Operand]) -> In
     if "{" in shape:
         instruction.grouped = tuple(c for operand in operands if "{" in operand.shape for c in operand.cells)
     return instruction
+
+
+def _results(writes: Writes, operands: list[_Operand]) -> int:
+    """How many operands, from the first on, are only written. `tcgen05.ld.red` has two."""
+    if writes is Writes.RESULTS and operands:
+        return int(operands[0].shape[:1] == "(")
+    if writes is not Writes.FIRST or not operands or "[" in operands[0].shape:
+        return 0
+    for count, operand in enumerate(operands):
+        if operand.shape[:1] == "[":
+            return count
+    return 1
 
 
 def _read_arithmetic(instruction: Instruction, operands: list[_Operand]) -> None:
@@ -191,3 +203,19 @@ def _read_arithmetic(instruction: Instruction, operands: list[_Operand]) -> None
                 return
             sources.append(Leaf(width, operand.shape if bits is None else bits))
     instruction.sources, instruction.arithmetic = tuple(sources), arithmetic
+
+
+def _read_literal_words(instruction: Instruction, operands: list[_Operand]) -> None:
+    """In a multiplication that stays uninterpreted, a literal equals a register that holds its bits."""
+    if instruction.arithmetic or not _ON_WORDS.fullmatch(instruction.statement.name):
+        return
+    words: list[int | Leaf] = []
+    for operand in operands[1:]:
+        if operand.width == 32:
+            words.append(operand.cells[0])
+        elif not operand.cells and (bits := literal_bits(operand.shape, 32, "u")) is not None:
+            words.append(Leaf(32, bits))
+        else:
+            return
+    instruction.shape = f"{instruction.statement.name} {operands[0].shape}{',#32' * len(words)}"
+    instruction.sources = (*words, *[CARRY] * instruction.statement.name.startswith("madc"))

@@ -1,5 +1,8 @@
 """Where each branch goes. A label is visible throughout its scope, also before it stands."""
 
+import re
+from collections.abc import Iterable
+
 from regfit.ptx.syntax import Kind, Statement
 from regfit.verify.unproved import Unproved, quote
 
@@ -11,6 +14,12 @@ _Scopes = tuple[dict[str, int], ...]
 
 def ends_block(statement: Statement) -> bool:
     return statement.name.partition(".")[0] in _ENDS
+
+
+def _labels_in(entry: str) -> Iterable[str]:
+    """In a list of targets, `L<2>` stands for `L0, L1`."""
+    family = re.fullmatch(r"([^<\s]+)\s*<\s*([1-9]\d{0,8})\s*>", entry)
+    return (f"{family[1]}{number}" for number in range(int(family[2]))) if family else [entry]
 
 
 class Labels:
@@ -50,7 +59,7 @@ class Labels:
         table = self._body[label + 1]
         if table.name != ".branchtargets":
             raise Unproved(f"{quote(branch)} names no list of targets")
-        return [self._find(name, label + 1) for name in table.operands]
+        return [self._find(name, label + 1) for entry in table.operands for name in _labels_in(entry)]
 
     def _find(self, name: str, position: int) -> int:
         for scope in self._scopes_at[position]:

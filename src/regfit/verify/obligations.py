@@ -12,7 +12,8 @@ from regfit.verify.unproved import Unproved, quote
 
 
 def check_skeleton(original: Program, rewritten: Program) -> None:
-    for old, new in zip_longest(original.directives, rewritten.directives):
+    declarations = zip_longest(original.directives, rewritten.directives)
+    for old, new in (*declarations, *zip_longest(original.pragmas, rewritten.pragmas)):
         if old is None or new is None or not is_same(old, new):
             raise Unproved(f"the declarations and pragmas differ from the original's at {quote(new or old)}")
     for old_block, new_block in zip(original.blocks, rewritten.blocks, strict=False):

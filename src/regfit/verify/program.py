@@ -25,15 +25,20 @@ class Block:
 
 class Program:
     def __init__(
-        self, function: Function, original: "Program | None" = None, slots: Statement | None = None
+        self,
+        function: Function,
+        outer_names: set[str],
+        original: "Program | None" = None,
+        slots: Statement | None = None,
     ) -> None:
         """Unless the module declares `slots`, a shared array that the original lacks is taken for them."""
         self.function = function
         self.names = Names()
-        self.decoder = Decoder(self.names)
+        self.decoder = Decoder(self.names, outer_names)
         self.blocks = [Block()]
         self.directives: list[Statement] = []
-        """Those that must be kept: all but registers, line information and the slots."""
+        """Those that must be kept: all but registers, pragmas, line information and the slots."""
+        self.pragmas: list[Statement] = []
         self.pragma_blocks: list[int] = []
         self.variables: dict[str, Variable] = {}
         """By identity, without the registers."""
@@ -90,7 +95,13 @@ class Program:
             return
         if statement.name == ".pragma" and "used_bytes_mask" in statement.arguments:
             self._next_load_pragma = f" {spelling(statement)}"
-            return
+        elif statement.name == ".pragma":
+            self.pragmas.append(statement)
+            self.pragma_blocks.append(len(self.blocks) - 1)
+        else:
+            self._declare(statement, previous)
+
+    def _declare(self, statement: Statement, previous: Statement) -> None:
         variables = declared_by(statement)
         if variables and variables[0].space == "reg":
             for variable in variables:
@@ -111,8 +122,6 @@ class Program:
             if previous.kind is not Kind.LABEL:
                 raise Unproved(f"{quote(statement)} has lost its label")
             variables = [Variable(previous.name, "label", "", 1, None, "", False, "")]
-        elif statement.name == ".pragma":
-            self.pragma_blocks.append(len(self.blocks) - 1)
         self.directives.append(statement)
         for variable in variables:
             identity = str(len(self.variables))

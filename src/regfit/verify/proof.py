@@ -45,15 +45,16 @@ def verify_module(
 def _prove(original: Module, rewritten: Module, kernel: str, reserved: range | None) -> None:
     old, new = _kernel(original, kernel, "original"), _kernel(rewritten, kernel, "rewritten")
     check_header(original, rewritten)
-    surroundings = Surroundings(rewritten, new)
-    surroundings.check_same(Surroundings(original, old))
+    surroundings, before = Surroundings(rewritten, new), Surroundings(original, old)
+    surroundings.check_same(before)
     check_directives(old, new, surroundings.sets_registers)
     if spills_to_shared(new) and not spills_to_shared(old):
         surroundings.check_size_unread()
+        before.check_shared_is_named()
     if _code(old) == _code(new):
         return
-    old_program = Program(old)
-    new_program = Program(new, old_program, surroundings.added_array(original))
+    old_program = Program(old, before.declared)
+    new_program = Program(new, surroundings.declared, old_program, surroundings.added_array(original))
     space = slot_space(new_program, reserved)
     _prove_body(old_program, new_program, space)
     if new_program.slots and new_program.slots.name == ".extern":
@@ -61,6 +62,7 @@ def _prove(original: Module, rewritten: Module, kernel: str, reserved: range | N
         surroundings.check_at_dynamic_base(new_program.slots)
     elif new_program.slots:
         surroundings.check_size_unread()
+        before.check_shared_is_named()
         surroundings.check_room(len(space))
 
 

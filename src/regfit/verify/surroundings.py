@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import takewhile, zip_longest
 from math import prod
 
-from regfit.ptx.declarations import Variable, declared_by
+from regfit.ptx.declarations import Variable, declared_by, parse_declaration
 from regfit.ptx.syntax import NAME_IN_OPERAND, Function, Kind, Module, Statement, parse_integer
 from regfit.verify.names import bits_of
 from regfit.verify.spelling import alignment_of, is_same, is_spill_pragma, spelling
@@ -22,6 +22,10 @@ class Surroundings:
     def __init__(self, module: Module, kernel: Function) -> None:
         self._module = module
         declarations = _declarations(module)
+        parameters = (variable.name for text in kernel.parameters for variable in parse_declaration(text))
+        kernels = (item.name for item in module.items if isinstance(item, Function))
+        self.declared = {*declarations, *kernels, *parameters}
+        """The names that have a meaning when the kernel's body begins."""
         self.names: set[str] = set()
         """Every name that the kernel mentions, itself or through what it names."""
         self.items: dict[str, list[_Item]] = {}
@@ -31,7 +35,11 @@ class Surroundings:
             statements = waiting.pop()
             self.statements += statements
             text = " ".join(s.arguments for s in statements if s.name not in (".loc", ".reg", ".shared"))
-            mentioned = set(NAME_IN_OPERAND.findall(text)) - self.names
+            mentioned = set(NAME_IN_OPERAND.findall(text))
+            if any(s.name == ".callprototype" for s in statements):
+                # The pointer may come from anywhere.
+                mentioned.update(function.name for function in module.functions)
+            mentioned -= self.names
             self.names |= mentioned
             for name in mentioned & declarations.keys():
                 self.items[name] = declarations[name]
@@ -68,14 +76,22 @@ class Surroundings:
         if sizes := self.names & {"%total_smem_size", "%aggr_smem_size", *more}:
             raise Unproved(f"it reads {min(sizes)}, which added shared memory would change")
 
+    def check_shared_is_named(self) -> None:
+        """Hand-written code may count on the dynamic region's place, and declare nothing."""
+        opcodes = {s.name for s in self.statements if s.kind is Kind.INSTRUCTION and ".shared" in s.name}
+        has_address = any(self._shared_variables()) or any(o.startswith("cvta.to") for o in opcodes)
+        if has_address or any(name.startswith("%reserved_smem") for name in self.names):
+            return
+        if accesses := [opcode for opcode in opcodes if not opcode.startswith("isspacep")]:
+            raise Unproved(f"it has {min(accesses)} but no shared variable, so slots may take its memory")
+
     def check_at_dynamic_base(self, array: Statement) -> None:
         """ptxas aligns an extern array as the strictest declared so far, so a later one may lie higher."""
         earlier = list(takewhile(lambda statement: statement is not array, self._module.statements))
-        for statement in self.statements:
-            is_dynamic = statement.name == ".extern" and any(
-                v.space == "shared" for v in declared_by(statement)
-            )
-            if is_dynamic and alignment_of(statement) > alignment_of(array) and statement not in earlier:
+        used = [s for s in self.statements if _is_extern_shared(s) and s is not array and s not in earlier]
+        unused = filter(_is_extern_shared, self._module.statements[len(earlier) :]) if used else ()
+        for statement in (*used, *unused):
+            if alignment_of(statement) > alignment_of(array):
                 raise Unproved(f"{quote(statement)} may begin higher than the slots' array")
 
     def check_room(self, added: int) -> None:
@@ -136,6 +152,10 @@ def _declarations(module: Module) -> dict[str, list[_Item]]:
         for name in names:
             found[name].append(item)
     return found
+
+
+def _is_extern_shared(statement: Statement) -> bool:
+    return statement.name == ".extern" and any(v.space == "shared" for v in declared_by(statement))
 
 
 def _is_dynamic(variable: Variable) -> bool:

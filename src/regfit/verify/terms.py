@@ -67,8 +67,11 @@ class Terms:
 
     def scaled(self, width: int, value: int, factor: int) -> int:
         constant, atoms = self.form(value)
-        products = ((atom, coefficient * factor % (1 << width)) for atom, coefficient in atoms.items())
-        return self._linear(width, constant * factor, {atom: c for atom, c in products if c})
+        products = {atom: coefficient * factor % (1 << width) for atom, coefficient in atoms.items()}
+        # Twice a doubtful atom may stand for the sum of two values that differ, which need not be even.
+        if factor % (1 << width) and any(not c and atom in self.doubtful for atom, c in products.items()):
+            return self.apply(("uncancelled product", width, factor), (value,))
+        return self._linear(width, constant * factor, {atom: c for atom, c in products.items() if c})
 
     def product(self, width: int, first: int, second: int) -> int:
         for value, other in ((first, second), (second, first)):

@@ -1,0 +1,71 @@
+"""Where ptxas changes last bits though no plain `mul` and `add` are in sight."""
+
+import itertools
+
+import pytest
+from support.kernels import HEADER, entry, lines, loads, module_of, stores
+
+from regfit.binary.listing import read_listings
+from regfit.ptx.reader import parse_module
+from regfit.rewrite.exact import Exact
+from regfit.toolchain import find_tool
+
+PACKED = """
+    ld.global.v2.u64 {%rd2, %rd3}, [%rd1];
+    setp.ne.u32 %p1, %r0, 3;
+    mul.rn.f32x2 %rd4, %rd2, %rd3;
+    add.rn.f32x2 %rd5, %rd4, %rd3;
+    @%p1 mul.f32x2 %rd5, %rd5, %rd2;
+    st.global.u64 [%rd1], %rd5;
+"""
+
+
+def for_blackwell(body):
+    return parse_module(".version 8.7\n.target sm_100\n.address_size 64\n" + entry(body))
+
+
+def after_fences(rewritten):
+    return {later for earlier, later in itertools.pairwise(rewritten.opcodes) if earlier == "pmevent"}
+
+
+def machine_opcodes(rewritten):
+    (listing,) = read_listings(find_tool("nvdisasm"), rewritten.assembly.cubin, ["k"])
+    return {instruction.mnemonic for instruction in listing.instructions}
+
+
+def test_exact_stops_the_fusion_of_packed_floats(rewrite):
+    module = for_blackwell(PACKED)
+    pinned = rewrite(module, "exact", "sm_100")
+    assert "FFMA2" in machine_opcodes(rewrite(module, "unchanged", "sm_100"))
+    assert machine_opcodes(pinned).isdisjoint({"FFMA", "FFMA2"})
+    assert pinned.text.count("\n") == module.text.count("\n")
+    rewrite(module, "exact; schedule(target=1); fence(spacing=2)", "sm_100")
+
+
+def test_no_fence_parts_a_packed_product_from_its_sum(rewrite):
+    fenced = after_fences(rewrite(for_blackwell(PACKED), "fence(spacing=1)", "sm_100"))
+    assert "mul.rn.f32x2" in fenced
+    assert "add.rn.f32x2" not in fenced
+
+
+@pytest.mark.parametrize("division", ["div.full.f32", "div.approx.f32"])
+def test_no_fence_parts_an_approximate_quotient_from_its_sum(rewrite, division):
+    body = f"{loads(2)}{division} %f3, %f1, %f2; add.f32 %f1, %f3, %f2; {stores(1)}"
+    fenced = after_fences(rewrite(module_of(body), "fence(spacing=1)"))
+    assert division in fenced
+    assert "add.f32" not in fenced
+
+
+@pytest.mark.parametrize("literal", ["mov.f32 %f99, 0f40400000;", "mov.u32 %r9, 3; add.f32 %f99, %r9, %r9;"])
+def test_the_literal_of_an_approximate_instruction_stays_in_sight(rewrite, literal):
+    divisions = lines("div.full.f32 %f{i}, %f{i}, %f99;", 40)
+    module = module_of(literal + loads(40) + divisions + stores(40))
+    assert "MUFU" not in machine_opcodes(rewrite(module, "exact; remat(target=8, floats, constants)"))
+
+
+def test_exact_leaves_a_launched_kernel_alone():
+    product = "mul.f32 %f1, %f2, %f2;"
+    module = parse_module(HEADER + entry(product, "child") + entry(product + "mov.u64 %rd2, child;"))
+    pinned = Exact(callees=True).apply(module, "k")
+    assert "mul.rn.f32" in pinned.function("k").text
+    assert pinned.function("child") is module.function("child")
