@@ -93,6 +93,7 @@ def test_what_nvcc_writes_prints_back(flags, nvcc, tmp_path):
         (b"\x7fELF\x02\x01", 1, "compiled binary"),
         (HEADER.encode("utf-16"), 1, "UTF-16"),
         (HEADER.encode("utf-16-le"), 1, "UTF-16"),
+        (f"// A kernel\n{HEADER}".replace("\n", "\r").encode(), 1, "bare CR"),
         (b".version 8.0\n", 2, "no .target"),
         (f"{HEADER}.entry k(\n".encode(), 4, "malformed or unfinished"),
         (f"{HEADER}.entry k() .maxntid 12abc {{ ret; }}".encode(), 4, "malformed or unfinished"),

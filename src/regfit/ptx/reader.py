@@ -111,6 +111,10 @@ class _Reader:
 
     def module(self) -> Module:
         module = Module(self.source)
+        if "\n" not in self.text and re.search(r"//[^\r]*+\r\s*+[^\s\0]", self.text[:65536]):
+            raise self.error(
+                "its lines end in a bare CR, which does not end a comment; save it with LF or CRLF"
+            )
         # An editor may add a byte-order mark, and NVRTC ends its output with a NUL.
         lead = self.take(1 if self.text.startswith("\ufeff") else 0) + self.lead()
         end = len(self.text.rstrip("\0 \t\r\n"))
