@@ -52,7 +52,7 @@ def compile_kernel() -> str:
         sys.exit(
             f"the kernel needs {compiled.metadata.shared} shared bytes, but the suite gives {sys.argv[1]}"
         )
-    # The throwaway folder's name would make every run's file differ.
+    # The throwaway folder will be gone, so the line table keeps only the files' names.
     return re.sub(r'(?m)^(\s*\.file\s+\d+ ").*[/\\]', r"\1", compiled.asm["ptx"])
 
 

@@ -37,7 +37,7 @@ class Workshop:
         source = self.folder / "emitted.cu"
         # Caches stay out of the user's home.
         caches = dict.fromkeys(("PYSTENCILS_CACHE_DIR", "TRITON_CACHE_DIR"), str(self.folder / "cache"))
-        command = (self.python, "-P", Path(__file__).with_name(script), *arguments)
+        command: tuple[str | Path, ...] = (self.python, "-P", Path(__file__).with_name(script), *arguments)
         source.write_text(self.run(*command, PYTHONHASHSEED=_HASH_SEED, **caches))
         return source
 
