@@ -18,6 +18,7 @@ LAUNCHER = (sys.executable, "-m", "regfit", "nvcc")
 def output_of(*command):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
+    assert "regfit:" not in result.stdout + result.stderr
     return result.stdout
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import regfit
+from regfit.integrations.launcher.plan import plan_of
 from regfit.toolchain import cache
 
 LAUNCHER = (sys.executable, "-m", "regfit", "nvcc")
@@ -19,10 +20,16 @@ TWO_GPUS = ("-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,cod
 
 
 @pytest.fixture(autouse=True)
-def _source(project, kernels_source, monkeypatch):
+def _source(project, kernels_source):
     (project / SOURCE).write_text(kernels_source)
-    (project / "temp é").mkdir()
-    monkeypatch.setenv("TMPDIR", str(project / "temp é"))
+
+
+@pytest.fixture(autouse=True)
+def temporary(tmp_path_factory, monkeypatch):
+    """Without a space, on which nvcc itself fails under -t or -arch=native."""
+    folder = tmp_path_factory.mktemp("témp")
+    monkeypatch.setenv("TMPDIR", str(folder))
+    return folder
 
 
 @pytest.fixture
@@ -59,9 +66,7 @@ def test_without_a_matching_rule_the_device_code_is_nvccs(nvcc, write_rule):
     assert Path("ours").read_bytes() == Path("theirs").read_bytes()
 
 
-def test_several_gpus_from_a_response_file_with_a_dependency_file(write_rule, tmp_path_factory, monkeypatch):
-    temporary = tmp_path_factory.mktemp("temp")  # with -t, nvcc itself fails on a space in TMPDIR
-    monkeypatch.setenv("TMPDIR", str(temporary))
+def test_several_gpus_from_a_response_file_with_a_dependency_file(write_rule, temporary):
     write_rule(registers=32, threads=128, arch="sm_90")
     Path("flags.rsp").write_text(f'{" ".join(TWO_GPUS)} -t 2 -Xptxas -v -MD -MP -MF "k é.d" "{SOURCE}"')
     log = succeeds("--options-file", "flags.rsp", "-c", "-o", "k.o")
@@ -75,6 +80,32 @@ def test_several_gpus_from_a_response_file_with_a_dependency_file(write_rule, tm
     assert run(*is_current).returncode == 0
     os.utime("regfit.toml", (time.time() + 5,) * 2)
     assert run(*is_current).returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "flags"),
+    [
+        ("printf 80,90", ["-arch=native"]),
+        ("printf 90", ["-arch", "native", TWO_GPUS[0]]),
+        ("exit 1", ["-arch=native"]),
+    ],
+)
+def test_the_native_architecture(nvcc, write_rule, tmp_path, answer, flags):
+    """In a copy of the toolkit, whose query for GPUs gives `answer`."""
+    real = Path(plan_of(str(nvcc.path), ["-c", SOURCE]).settings["_HERE_"])
+    (tmp_path / "bin").mkdir()
+    for path in (*real.parent.iterdir(), *real.iterdir()):
+        if path.name not in ("bin", "__nvcc_device_query"):
+            (tmp_path / path.relative_to(real.parent)).symlink_to(path)
+    (tmp_path / "bin/__nvcc_device_query").write_text(f"#!/bin/sh\n{answer}\n")
+    (tmp_path / "bin/__nvcc_device_query").chmod(0o755)
+    command = (tmp_path / "bin/nvcc", SOURCE, "-fatbin", *flags)
+    write_rule("another*")
+    assert succeeds(*command, "-o", "ours") == run(*command, "-o", "theirs").stderr
+    assert Path("ours").read_bytes() == Path("theirs").read_bytes()
+    write_rule(registers=32, allow_spills=True, recipe="v1: bounds(registers=32)")
+    succeeds(*command, "-o", "ours")
+    assert {kernel.registers for kernel in regfit.report("ours", kernel="centre").kernels} == {32}
 
 
 def test_separate_compilation(write_rule):
@@ -171,6 +202,7 @@ def damaged_entries():
 def test_eight_builds_share_one_cache(write_rule, from_ptx, project, monkeypatch):
     write_rule()
     monkeypatch.setenv("REGFIT_CACHE_DIR", str(project / "cache é"))
+    monkeypatch.setenv("TMPDIR", str(project))
     builds = [subprocess.Popen([*LAUNCHER, *from_ptx, "-o", f"{n}.cubin"]) for n in range(8)]
     assert [build.wait() for build in builds] == [0] * 8
     assert len({Path(f"{n}.cubin").read_bytes() for n in range(8)}) == 1

@@ -87,7 +87,7 @@ def build(
     rule = replace(rule, keep_occupancy=keep_occupancy)
     path = Path(code) if isinstance(code, os.PathLike) else None
     settings = rules_to_apply(rule, path, config)
-    ptx, arch, flags = _as_ptx(code, arch, flags)
+    ptx, arch, flags = as_ptx(code, arch, flags)
     tool = find_tool("ptxas", Path(ptxas) if ptxas else None)
     rules = matching_rules(settings, ptx, arch)
     if not rules and settings.path is None:
@@ -140,7 +140,7 @@ def describe(name: str, usage: Usage, applied: Applied | None) -> KernelBuild:
     )
 
 
-def _as_ptx(
+def as_ptx(
     code: str | bytes | os.PathLike[str], arch: str | None, flags: Sequence[str]
 ) -> tuple[str, str, Sequence[str]]:
     """The PTX, its architecture, and ptxas's flags."""
@@ -167,3 +167,6 @@ def _compiled(source: Path, arch: str | None, flags: Sequence[str]) -> tuple[str
         raise InputError('CUDA source needs the architecture of the GPU, such as arch="sm_90"')
     compilation = compile_to_ptx(find_tool("nvcc"), source, arch, flags)
     return compilation.ptx, compilation.arch, compilation.ptxas_flags
+
+
+_as_ptx = as_ptx

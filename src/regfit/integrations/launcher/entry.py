@@ -11,12 +11,17 @@ from regfit.config import Config, find_config, read_config
 from regfit.errors import ToolError
 from regfit.integrations.launcher.dependencies import add_dependencies
 from regfit.integrations.launcher.messages import Policy, switch
+from regfit.integrations.launcher.native import without_native
 from regfit.integrations.launcher.plan import Plan, plan_of
 
 _DRY_RUN = ("-dryrun", "--dryrun")
 _NO_PROFILE = ("-noprof", "--dont-use-profile")
 _LINK_TIME = "link-time optimisation (LTO) is beyond the reach of rules; leave out -dlto and code=lto_NN"
 _ONLY_PTX = "no rule reaches this build, which holds only PTX; add machine code, as with -arch=sm_90"
+_BYPASSED = (
+    "no rule was applied, since nvcc went past the launcher; "
+    "a wrapper script may reset PATH, or -arch=native may be in a response file or a variable"
+)
 
 
 def launch(nvcc: str, arguments: Sequence[str], named: Path | None = None, strict: bool = False) -> int:
@@ -81,13 +86,12 @@ def _intercepted(
 
     from regfit.integrations.launcher.relay import install_stand_in, run_nvcc
 
+    arguments = without_native(nvcc, arguments, plan)
     no_profile = () if any(word in _NO_PROFILE for word in arguments) else _NO_PROFILE[:1]
     with scratch_folder() as folder:
         interceptor = Interceptor(ptxas, policies, folder)
         environment = install_stand_in(folder, plan.settings)
         status = run_nvcc([nvcc, *no_profile, *arguments], environment, folder, interceptor.answer)
     if not status and not interceptor.calls:
-        return int(
-            _fails(leading, f"no rule was applied, since {nvcc} went past regfit; does it reset PATH?")
-        )
+        return int(_fails(leading, _BYPASSED))
     return status

@@ -21,6 +21,8 @@ class Plan:
     settings: dict[str, str]
     """The environment that nvcc's profile makes."""
     steps: tuple[str, ...]
+    remarks: tuple[str, ...]
+    """What nvcc says of the command line."""
 
     def runs(self, tool: str) -> list[str]:
         return [step for step in self.steps if (found := _TOOL.match(step)) and found[1] == tool]
@@ -61,11 +63,12 @@ def plan_of(nvcc: str, arguments: Sequence[str]) -> Plan | None:
     if result.returncode:
         return None
     settings, steps = {}, []
-    for line in os.fsdecode(result.stderr).split("\n"):
+    lines = os.fsdecode(result.stderr).split("\n")
+    for line in lines:
         if not line.startswith("#$ "):
             continue
         if not (setting := _SETTING.fullmatch(line[3:])):
             steps.append(line[3:])
         elif setting[1] not in _USERS_VARIABLES:
             settings[setting[1]] = setting[2]
-    return Plan(settings, tuple(steps))
+    return Plan(settings, tuple(steps), tuple(line for line in lines if line.startswith("nvcc ")))
