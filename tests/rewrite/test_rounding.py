@@ -6,8 +6,11 @@ import pytest
 from support.kernels import HEADER, entry, lines, loads, module_of, stores
 
 from regfit.binary.listing import read_listings
+from regfit.ptx.lowering import lower
 from regfit.ptx.reader import parse_module
+from regfit.ptx.values import values_of
 from regfit.rewrite.exact import Exact
+from regfit.rewrite.motion import folded_constants
 from regfit.toolchain import find_tool
 
 PACKED = """
@@ -56,11 +59,19 @@ def test_no_fence_parts_an_approximate_quotient_from_its_sum(rewrite, division):
     assert "add.f32" not in fenced
 
 
-@pytest.mark.parametrize("literal", ["mov.f32 %f99, 0f40400000;", "mov.u32 %r9, 3; add.f32 %f99, %r9, %r9;"])
-def test_the_literal_of_an_approximate_instruction_stays_in_sight(rewrite, literal):
+def test_the_literal_of_an_approximate_instruction_stays_in_sight(rewrite):
     divisions = lines("div.full.f32 %f{i}, %f{i}, %f99;", 40)
-    module = module_of(literal + loads(40) + divisions + stores(40))
+    module = module_of("mov.f32 %f99, 0f40400000;" + loads(40) + divisions + stores(40))
     assert "MUFU" not in machine_opcodes(rewrite(module, "exact; remat(target=8, floats, constants)"))
+
+
+def test_so_does_what_it_is_made_from():
+    module = module_of(
+        "mov.u32 %r1, 3; cvt.rn.f32.u32 %f1, %r1; cvt.rn.f32.u32 %f2, %r0; mov.f32 %f3, 0f40400000;"
+        "div.full.f32 %f4, %f2, %f1; div.rn.f32 %f5, %f4, %f3;"
+    )
+    code = lower(module, module.function("k"))
+    assert {code.registers[r].name for r in folded_constants(values_of(code))} == {"%r1", "%f1"}
 
 
 def test_exact_leaves_a_launched_kernel_alone():
