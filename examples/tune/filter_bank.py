@@ -32,9 +32,8 @@ extern "C" __global__ void resonate(const float *samples, float *energy, int sig
 """
 
 
-def prepare():
-    """The kernel, and its arguments."""
-    module = cupy.RawModule(code=SOURCE)
+def prepare(module):
+    """The module's kernel with its constants set, and its arguments."""
     pull, damping = (cupy.ndarray(BANDS, "float32", module.get_global(name)) for name in ("pull", "damping"))
     pull[:] = 1.9 * cupy.cos(cupy.linspace(0.1, 3.0, BANDS))
     damping[:] = -0.92
@@ -44,7 +43,7 @@ def prepare():
 
 
 if __name__ == "__main__":
-    resonate, arguments = prepare()
+    resonate, arguments = prepare(cupy.RawModule(code=SOURCE))
     for _ in range(20):
         resonate((SIGNALS // THREADS,), (THREADS,), arguments)
     print("checksum", hashlib.sha256(arguments[1].get()).hexdigest()[:16])

@@ -3,17 +3,24 @@
 python notebook.py
 """
 
+import tempfile
+
 import cupy
-from filter_bank import SIGNALS, THREADS, prepare
+from filter_bank import SIGNALS, SOURCE, THREADS, prepare
 
 import regfit
 
-resonate, arguments = prepare()
-tuned = regfit.tune_kernel(resonate, SIGNALS // THREADS, THREADS, arguments)
-print(tuned)
-for variant in tuned.variants[:3]:
-    print(f"{variant.timing.median:.3f} ms  {variant.recipe}")
+grid, block = (SIGNALS // THREADS,), (THREADS,)
+resonate, arguments = prepare(cupy.RawModule(code=SOURCE))
 
-module = cupy.cuda.Module()
-module.load(tuned.cubin)  # a module of its own, whose constants are yet to be filled
-print(module.get_function("resonate"))
+tuned = regfit.tune_kernel(resonate, grid, block, arguments)
+print(tuned)
+
+with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+    file.write(tuned.cubin)
+    file.flush()
+    winner, same_arguments = prepare(cupy.RawModule(path=file.name))
+    winner(grid, block, same_arguments)
+
+resonate(grid, block, arguments)
+print("same results:", cupy.array_equal(arguments[1], same_arguments[1]))

@@ -1,51 +1,51 @@
 // Chemistry in the cells of a reactor: an ordinary CUDA program that knows nothing of regfit.
 //
-//     nvcc -arch=native -o reactor reactor.cu
+//     nvcc -arch=sm_90 -o reactor reactor.cu
 //     regfit tune --save -- ./reactor
-//     regfit nvcc -arch=native -o reactor reactor.cu
+//     regfit nvcc -arch=sm_90 -o reactor reactor.cu
 
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <vector>
 
-#ifndef SPECIES
-#define SPECIES 32
-#endif
-
-constexpr int CELLS = 1 << 21, THREADS = 256, STEPS = 20;
+constexpr int SPECIES = 56, CELLS = 1 << 19, THREADS = 256, SUBSTEPS = 96, STEPS = 20;
 
 struct Reactor {
-    double *amount[SPECIES];
-    double *temperature;
-    int cells;
+    float *amount, *exposure;  // for each species and cell
+    float *feed;               // for each substep and cell
+    int cells, substeps;
 };
 
-__constant__ double rate[SPECIES], heat[SPECIES];
+__constant__ float survival[SPECIES], yield[SPECIES];
 
-__global__ void react(Reactor reactor, double dt) {
+// A chain of species, each of which decays into the next.
+__global__ void react(Reactor reactor) {
     const int cell = blockIdx.x * blockDim.x + threadIdx.x;
     if (cell >= reactor.cells) return;
-    const double temperature = reactor.temperature[cell];
-    double amount[SPECIES], flow[SPECIES], released = 0;
+    float amount[SPECIES], exposure[SPECIES] = {};
 #pragma unroll
-    for (int s = 0; s < SPECIES; ++s) amount[s] = reactor.amount[s][cell];
+    for (int s = 0; s < SPECIES; ++s) amount[s] = reactor.amount[s * reactor.cells + cell];
+    for (int t = 0; t < reactor.substeps; ++t) {
+        float inflow = reactor.feed[t * reactor.cells + cell];
+#pragma unroll
+        for (int s = 0; s < SPECIES; ++s) {
+            const float before = amount[s];
+            amount[s] = fmaf(survival[s], before, yield[s] * inflow);
+            exposure[s] = fmaf(before, before, exposure[s]);
+            inflow = before;
+        }
+    }
 #pragma unroll
     for (int s = 0; s < SPECIES; ++s) {
-        flow[s] = rate[s] * temperature * amount[s] * amount[(5 * s + 3) % SPECIES];
-        released = fma(heat[s], flow[s], released);
+        reactor.amount[s * reactor.cells + cell] = amount[s];
+        reactor.exposure[s * reactor.cells + cell] += exposure[s];
     }
-    const double step = dt / (1 + released);
-#pragma unroll
-    for (int s = 0; s < SPECIES; ++s)
-        reactor.amount[s][cell] = fma(step, __dsub_rn(flow[(s + 7) % SPECIES], flow[s]), amount[s]);
-    reactor.temperature[cell] = fma(step, released, temperature);
 }
 
-__global__ void fill(double *values, int count, unsigned seed) {
+__global__ void fill(float *values, int count, unsigned seed) {
     const int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < count) values[i] = 0.5 + ((i + seed) * 2654435761u >> 8) / double(1 << 24);
+    if (i < count) values[i] = 0.5f + ((i + seed) * 2654435761u >> 8) / float(1 << 24);
 }
 
 static void check(cudaError_t status) {
@@ -54,31 +54,30 @@ static void check(cudaError_t status) {
     std::exit(1);
 }
 
-static double *new_field(unsigned seed) {
-    double *field;
-    check(cudaMalloc(&field, CELLS * sizeof(double)));
-    fill<<<CELLS / THREADS, THREADS>>>(field, CELLS, seed);
+static float *new_field(int layers, unsigned seed) {
+    float *field;
+    check(cudaMalloc(&field, layers * CELLS * sizeof(float)));
+    fill<<<layers * CELLS / THREADS, THREADS>>>(field, layers * CELLS, seed);
     return field;
 }
 
-static uint64_t checksum(const double *field) {
-    std::vector<uint64_t> bits(CELLS);
-    check(cudaMemcpy(bits.data(), field, CELLS * sizeof(double), cudaMemcpyDeviceToHost));
+static uint64_t checksum(const float *field) {
+    std::vector<uint32_t> bits(SPECIES * CELLS);
+    check(cudaMemcpy(bits.data(), field, bits.size() * sizeof(float), cudaMemcpyDeviceToHost));
     uint64_t sum = 0;
-    for (uint64_t word : bits) sum = sum * 1099511628211u + word;
+    for (uint32_t word : bits) sum = sum * 1099511628211u + word;
     return sum;
 }
 
 int main() {
-    Reactor reactor{{}, new_field(1), CELLS};
-    double rates[SPECIES], heats[SPECIES];
+    const Reactor reactor{new_field(SPECIES, 1), new_field(SPECIES, 2), new_field(SUBSTEPS, 3), CELLS, SUBSTEPS};
+    float survivals[SPECIES], yields[SPECIES];
     for (int s = 0; s < SPECIES; ++s) {
-        reactor.amount[s] = new_field(7919 * (s + 1));
-        rates[s] = 1.0 / (s + 2);
-        heats[s] = 0.01 * (s % 5 + 1);
+        survivals[s] = 1 - 1.0f / (s + 2);
+        yields[s] = 1.0f / (s + 2);
     }
-    check(cudaMemcpyToSymbol(rate, rates, sizeof rates));
-    check(cudaMemcpyToSymbol(heat, heats, sizeof heats));
+    check(cudaMemcpyToSymbol(survival, survivals, sizeof survivals));
+    check(cudaMemcpyToSymbol(yield, yields, sizeof yields));
 
     cudaStream_t stream;
     cudaEvent_t start, stop;
@@ -87,7 +86,7 @@ int main() {
     check(cudaEventCreate(&stop));
     for (int step = 0; step <= STEPS; ++step) {
         if (step == 1) check(cudaEventRecord(start, stream));  // the first step is a warm-up
-        react<<<CELLS / THREADS, THREADS, 0, stream>>>(reactor, 0.01);
+        react<<<CELLS / THREADS, THREADS, 0, stream>>>(reactor);
     }
     check(cudaEventRecord(stop, stream));
     check(cudaEventSynchronize(stop));
@@ -95,5 +94,5 @@ int main() {
     float milliseconds;
     check(cudaEventElapsedTime(&milliseconds, start, stop));
     std::fprintf(stderr, "%.4f ms a step\n", milliseconds / STEPS);
-    std::printf("checksum %016llx\n", (unsigned long long)(checksum(reactor.temperature) ^ checksum(reactor.amount[0])));
+    std::printf("checksum %016llx\n", (unsigned long long)checksum(reactor.exposure));
 }

@@ -167,6 +167,3 @@ def _compiled(source: Path, arch: str | None, flags: Sequence[str]) -> tuple[str
         raise InputError('CUDA source needs the architecture of the GPU, such as arch="sm_90"')
     compilation = compile_to_ptx(find_tool("nvcc"), source, arch, flags)
     return compilation.ptx, compilation.arch, compilation.ptxas_flags
-
-
-_as_ptx = as_ptx

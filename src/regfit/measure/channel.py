@@ -60,6 +60,9 @@ class Channel(Driver):
         kind, *values, size = _NOTICE.unpack(self._receive(_NOTICE.size))
         return Notice(Kind(kind), tuple(values), self._receive(size))
 
+    def wait_longer(self, seconds: float) -> None:
+        self.connection.settimeout(PATIENCE + seconds)
+
     def release(self, dismiss: bool) -> None:
         """Let the launch go ahead. Later launches of a dismissed function are not held."""
         self.discard_placed()

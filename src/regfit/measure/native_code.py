@@ -1,5 +1,6 @@
 """Build the hook and the sweep kernels from their sources, once."""
 
+import functools
 import os
 import shlex
 import shutil
@@ -69,6 +70,7 @@ def build_hook(cupti: Cupti, output: Path) -> None:
     cache.store(entry, output.read_bytes())
 
 
+@functools.cache
 def sweep_kernels(arch: Architecture) -> bytes:
     nvcc, source = find_tool("nvcc"), SOURCES / "sweeps.cu"
     entry = cache.key("sweeps", nvcc.identity(), arch.name, source.read_bytes())

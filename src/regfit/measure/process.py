@@ -139,7 +139,10 @@ class Held:
     def of(cls, process: Process, notice: Notice) -> "Held":
         serial, name, _ = notice.values
         driver = process.channel
-        return cls(process, serial, driver.read_text(name), Launch.held(driver, notice.payload))
+        launch = Launch.held(driver, notice.payload)
+        for lookup in ("cuFuncGetName", "cuKernelGetName"):
+            name = name or driver.find(lookup, launch.function) or 0
+        return cls(process, serial, driver.read_text(name), launch)
 
     def image(self) -> Image | None:
         return self.process.image_of(self.launch.function, self.name)

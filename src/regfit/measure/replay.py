@@ -12,7 +12,7 @@ from regfit.measure.driver import Call, Driver, DriverError, call
 from regfit.measure.functions import Loaded, Loader, function_of, usage_of
 from regfit.measure.hazards import Unreplayable, check_code, float_formats, parameters_of
 from regfit.measure.launch import Launch
-from regfit.measure.regions import Home, Ledger, Region, reachable, survey
+from regfit.measure.regions import Home, Ledger, Region, merged, reachable, survey
 from regfit.measure.snapshot import Difference, Snapshot, free_bytes
 from regfit.measure.sweeps import Span, Sweeps
 from regfit.ptx.linkage import Needs
@@ -165,6 +165,12 @@ class Replay:
         pointers = self._launch.argument_words(self._driver, [p.size for p in parameters_of(needs)])
         pointers |= variables.keys()
         regions = survey(self._driver, replace(ledger, sizes=variables | ledger.sizes), pointers)
+        regions = merged([*regions, *self._loader.variables.values()])
+        if any(region.home is Home.PEER for region in regions):
+            raise Unreplayable(
+                "The program also uses another GPU or context, whose writes a replay could undo.",
+                "Tune it on one GPU, for instance with CUDA_VISIBLE_DEVICES=0.",
+            )
         reached = reachable(self._sweeps, regions, pointers)
         if foreign := next((region.home for region in reached if region.home is not Home.DEVICE), None):
             raise Unreplayable(

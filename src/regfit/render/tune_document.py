@@ -15,12 +15,12 @@ def tune_document(result: TuneResult, saved: Path | None) -> dict[str, object]:
         "findings": [asdict(finding) for finding in result.findings],
         "speed_up": result.speed_up,
         "ranking": [asdict(line) for line in result.ranking],
-        "kernels": [_kernel_fields(kernel) for kernel in result.kernels],
+        "kernels": [kernel_fields(kernel) for kernel in result.kernels],
         "saved": saved and {"file": str(saved), "kernels": names},
     }
 
 
-def _kernel_fields(kernel: KernelTuning) -> dict[str, object]:
+def kernel_fields(kernel: KernelTuning) -> dict[str, object]:
     chosen = kernel.best or kernel.default
     finalists = ("default", "best", "best_knobs", "best_rejected")
     return {
@@ -44,5 +44,9 @@ def _kernel_fields(kernel: KernelTuning) -> dict[str, object]:
 
 
 def _variant_fields(variant: Variant | None) -> dict[str, object] | None:
+    if variant is None:
+        return None
+    fields = asdict(variant)
+    del fields["cubin"]
     # JSON has no infinity.
-    return variant and asdict(variant) | {"error": variant.error if math.isfinite(variant.error) else None}
+    return fields | {"error": variant.error if math.isfinite(variant.error) else None}

@@ -68,7 +68,7 @@ def _bytes_of(argument: Any, parameter: Variable) -> bytes:
         return bytes(WORD_BYTES)
     if type(argument) in (int, bool, float):
         return _number(argument, parameter)
-    if getattr(argument, "size", 1) != 1 and not parameter.dimensions:
+    if getattr(argument, "ndim", 0) and not parameter.dimensions:
         raise TypeError("it is an array in host memory; move it to the GPU")
     return host_bytes(argument)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 
-from regfit.binary import kernel_code
+from regfit.binary import kernel_code, read_cubin
 from regfit.hardware import Architecture, cap_for_bounds, lowest_useful_cap, occupancy, staircase
 from regfit.measure.launch import Shape
 from regfit.ptx.reader import parse_module
@@ -19,7 +19,8 @@ from regfit.search.goal import goal_for
 from regfit.search.recipe import Recipe, UsageLevel
 from regfit.search.space import Point, Space
 from regfit.search.subject import Subject
-from regfit.toolchain import AssemblyError
+from regfit.toolchain import AssemblyError, Tool
+from regfit.toolchain.nvlink import link
 from regfit.verify import Unproved
 
 
@@ -40,6 +41,8 @@ class Problem:
     is_alone: bool = True
     """Its module has no other kernel, whose code a ptxas flag would change too."""
     is_triton: bool = False
+    linker: Tool | None = None
+    """nvcc, for relocatable code, which the driver loads only once it is linked."""
 
     def budget(self, cap: int) -> Budget:
         return Budget(
@@ -99,11 +102,18 @@ class Candidate:
         return self.recipe.uses(CodePass)
 
     @property
-    def complexity(self) -> tuple[bool, bool, int]:
-        return self.is_rewritten, self.attribute is None, len(self.recipe.passes)
+    def limits_block(self) -> bool:
+        return any(isinstance(step, Bounds) and step.threads for step in self.recipe.passes)
+
+    @property
+    def complexity(self) -> tuple[bool, bool, int, int]:
+        """The unchanged kernel is the simplest, and then what an attribute gives."""
+        needs_recipe = self.attribute is None and bool(self.recipe.passes)
+        return self.is_rewritten, needs_recipe, len(self.recipe.passes), self.cap or 0
 
 
-def code_digest(cubin: bytes, name: str, registers: int) -> bytes:
+def code_digest(cubin: bytes, name: str) -> bytes:
+    registers = next(k.registers for k in read_cubin(cubin).kernels if k.routine.symbol == name)
     return hashlib.sha256(kernel_code(cubin)[name] + registers.to_bytes(2)).digest()
 
 
@@ -136,7 +146,7 @@ class Builder:
             yield None, Recipe()
         if job.stage in (Stage.UNCAPPED, Stage.KNOBS):
             # Without a block size ptxas allocates otherwise, and any launch stays valid.
-            bare = Recipe((Bounds(job.cap),) if job.cap else ())
+            bare = self.subject.base.then(Bounds(job.cap)) if job.cap else self.subject.base
             yield from ((None, r) for r in (bare, *(bare.then(UsageLevel(level)) for level in space.levels)))
         points = self._points(job, space)
         first, end = (len(points) * part // job.parts for part in (job.part, job.part + 1))
@@ -169,10 +179,17 @@ class Builder:
             subject.variants.prove(recipe)
         except (AssemblyError, Unproved):
             return None
-        code = code_digest(assembly.cubin, subject.name, figures.registers)
-        return Candidate(recipe, cap, point, figures, self._attribute(recipe, code), code, assembly.cubin)
+        if not (cubin := self._loadable(assembly.cubin)):
+            return None
+        attribute = self._attribute(recipe, assembly.cubin)
+        return Candidate(recipe, cap, point, figures, attribute, code_digest(cubin, subject.name), cubin)
 
-    def _attribute(self, recipe: Recipe, code: bytes) -> str | None:
+    def _loadable(self, cubin: bytes) -> bytes:
+        """Empty if the link fails, as it does for a cap below what a callee needs."""
+        linker, arch = self.problem.linker, self.problem.assembler.arch
+        return link(linker, [("the variant", cubin)], arch.name).cubin if linker else cubin
+
+    def _attribute(self, recipe: Recipe, cubin: bytes) -> str | None:
         if len(recipe.passes) != 1 or not isinstance(bounds := recipe.passes[0], Bounds):
             return None
         if self.problem.is_triton:
@@ -180,16 +197,16 @@ class Builder:
         if bounds.blocks:
             return (
                 f"__launch_bounds__({bounds.threads}, {bounds.blocks})"
-                if self._bounds_give(recipe, code)
+                if self._bounds_give(recipe, cubin)
                 else None
             )
         # CUDA C++ refuses a kernel that has both attributes.
         return None if self.subject.function.most_threads else f"__maxnreg__({bounds.registers})"
 
-    def _bounds_give(self, recipe: Recipe, code: bytes) -> bool:
+    def _bounds_give(self, recipe: Recipe, cubin: bytes) -> bool:
         """Whether launch bounds give this code without the `.maxnreg` that a recipe puts beside them."""
         module, name = self.subject.variants.module(recipe), self.subject.name
         kernel = module.function(name)
         bounded = replace(kernel, directives=[d for d in kernel.directives if d.name != ".maxnreg"])
         assembly = self.subject.assembler(module.with_functions(bounded).text)
-        return code_digest(assembly.cubin, name, assembly.kernels[name].registers) == code
+        return code_digest(assembly.cubin, name) == code_digest(cubin, name)

@@ -1,10 +1,9 @@
 """Tune one kernel at one launch, from its PTX to its result."""
 
-import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from regfit.binary import read_cubin
 from regfit.config import Rule
@@ -13,40 +12,24 @@ from regfit.diagnose.wording import counted, short_name
 from regfit.inputs.kernels import kernels_of
 from regfit.measure.driver import Driver
 from regfit.measure.functions import Usage
-from regfit.measure.hazards import Unreplayable
 from regfit.measure.launch import Launch
 from regfit.measure.regions import Ledger
 from regfit.measure.replay import Coverage, replaying
-from regfit.measure.snapshot import Difference
 from regfit.ptx.linkage import needs_of
-from regfit.ptx.syntax import Module
-from regfit.rewrite.bounds import Bounds
 from regfit.search.fitting import Progress
 from regfit.search.recipe import Recipe
 from regfit.search.replay import exact_rule
 from regfit.toolchain import demangle
 from regfit.tuning.candidates import Candidate, Problem, code_digest
-from regfit.tuning.race import Entry, Race, beats, fastest_first
+from regfit.tuning.notes import notes, unrepeatable
+from regfit.tuning.race import Entry, Race
 from regfit.tuning.results import KernelTuning, Variant, Verdict
 from regfit.tuning.search import Finalists, Search
 from regfit.tuning.settings import Settings
-from regfit.tuning.workers import Supply, Workers
+from regfit.tuning.targets import Target
+from regfit.tuning.workers import Supply, workers_for
 
 Supplier = Callable[[Problem], AbstractContextManager[Supply]]
-
-
-def workers_for(problem: Problem) -> AbstractContextManager[Supply]:
-    return closing(Workers(problem))
-
-
-@dataclass(frozen=True)
-class Target:
-    """A kernel that is ready to be tuned."""
-
-    module: Module = field(repr=False)
-    problem: Problem
-    cubin: bytes | None = field(repr=False)
-    """The machine code that is launched. None where the driver assembles the PTX itself."""
 
 
 class Contest:
@@ -78,7 +61,7 @@ class Contest:
                 self._usage, self._coverage = replay.usage, replay.coverage
                 race = Race(replay, self.settings.tolerance, self._default_code())
                 if not race.drift.is_within(self.settings.tolerance):
-                    raise _unrepeatable(race.drift)
+                    raise unrepeatable(race.drift)
                 caps = self._caps(launch)
                 self._search = search = Search(race, caps, self._start, self.settings.seconds, self._report)
                 with self._supplier(problem) as supply:
@@ -93,25 +76,25 @@ class Contest:
         bare = KernelTuning(problem.name, self.demangled, "skipped", findings, shape=problem.shape)
         if self._search is None:
             return bare
-        race = self._search.race
+        race, ptxas = self._search.race, problem.assembler.ptxas
         finalists = self._finalists or Finalists(None, None, None)
-        variants = {entry: self._variant(entry, race) for entry in fastest_first(race.entries)}
+        variants = {entry: self._variant(entry, race) for entry in race.entries}
         winner, knobs, rejected = finalists.winner, finalists.knobs, finalists.rejected
         verdict: Verdict = "faster" if winner else "keep-default" if self._finalists else "unfinished"
         return replace(
             bare,
             verdict=verdict,
-            findings=(*findings, *self._notes(self._search, finalists)),
+            findings=(*findings, *notes(self.target, self._search, finalists, self._coverage)),
             default=self._default(race),
             best=variants[winner] if winner else None,
             best_knobs=variants[knobs] if knobs else None,
             best_rejected=variants[rejected] if rejected else None,
-            variants=tuple(variants.values()),
+            variants=tuple(sorted(variants.values(), key=lambda variant: variant.timing.median)),
             coverage=self._coverage,
             tolerance=self.settings.tolerance,
             seconds=self._end - self._start,
             arch=problem.assembler.arch.name,
-            ptxas=str(problem.assembler.ptxas),
+            ptxas=f"ptxas {ptxas.version_text} ({ptxas.path})",
             rule=self._rule(winner.candidate) if winner else None,
             cubin=winner.candidate.cubin if winner else None,
         )
@@ -124,7 +107,7 @@ class Contest:
 
     def _default_code(self) -> bytes | None:
         cubin = self.target.cubin
-        return code_digest(cubin, self.problem.name, self._usage.registers) if cubin else None
+        return code_digest(cubin, self.problem.name) if cubin else None
 
     def _caps(self, launch: Launch) -> list[int]:
         problem, usage = self.problem, self._usage
@@ -160,6 +143,7 @@ class Contest:
             identical=entry.difference.is_identical,
             error=entry.difference.error,
             accepted=race.is_accepted(entry),
+            cubin=candidate.cubin,
         )
 
     def _rule(self, candidate: Candidate) -> Rule:
@@ -167,82 +151,8 @@ class Contest:
         budget = problem.budget(candidate.cap or figures.registers)
         budget = replace(
             budget,
-            threads=budget.threads if _limits_block(candidate.recipe) else None,
+            threads=budget.threads if candidate.limits_block else None,
             allow_spills=figures.spill_bytes > 0,
         )
         arch, ptxas = problem.assembler.arch.name, problem.assembler.ptxas.version_text
         return exact_rule(self.target.module, problem.name, arch, ptxas, budget, str(candidate.recipe))
-
-    def _notes(self, search: Search, finalists: Finalists) -> Iterator[Finding]:
-        race, winner, rejected = search.race, finalists.winner, finalists.rejected
-        if rejected and beats(rejected.timing, winner.timing if winner else race.default):
-            yield _faster_but_rejected(rejected, race.default.median)
-        if winner and _limits_block(winner.candidate.recipe):
-            yield from self._narrowing(winner.candidate)
-        if self._coverage and not self._coverage.changed_bytes:
-            message = "This launch changed no memory, so the comparison could not have seen a missing store."
-            yield Finding("nothing-written", message)
-        if self.target.cubin and any(not entry.candidate.recipe.passes for entry in race.entries):
-            yield Finding(
-                "rebuild-differs",
-                f"ptxas {self.problem.assembler.ptxas.version_text} does not give the program's own machine "
-                "code from this PTX, so a gain may come from the compiler and not from the budget.",
-                "Name the ptxas that built the program with --ptxas.",
-            )
-        if race.refusals:
-            count = counted(len(race.refusals), "variant")
-            yield Finding("variants-refused", f"The driver refused {count}: {race.refusals[0]}.")
-        if search.ran_out_of_time:
-            yield Finding(
-                "out-of-time", "The time ran out before every candidate was tried.", "Raise --seconds."
-            )
-
-    def _narrowing(self, candidate: Candidate) -> Iterator[Finding]:
-        problem = self.problem
-        limits = []
-        if self.target.module.function(problem.name).most_threads != problem.most_threads:
-            limits.append(f"blocks of up to {problem.most_threads} threads")
-        if candidate.figures.shared_bytes > self._usage.shared_bytes and problem.most_dynamic_bytes:
-            limits.append(f"up to {problem.most_dynamic_bytes:,} bytes of dynamic shared memory")
-        if limits and not problem.is_triton:
-            message = (
-                f"The winner is for {' and '.join(limits)}, the most that was seen. A larger launch can fail."
-            )
-            yield Finding("launch-narrowed", message)
-
-
-def skipped_because(reason: Unreplayable) -> Finding:
-    return Finding("skipped", str(reason), reason.fix)
-
-
-def _limits_block(recipe: Recipe) -> bool:
-    return any(isinstance(step, Bounds) and step.threads for step in recipe.passes)
-
-
-def _tolerance_for(error: float) -> str | None:
-    """The option that would accept this error, if a tolerance could."""
-    exponent = math.floor(math.log10(error)) + 1 if 0 < error < math.inf else 0
-    return "--tolerance 0" if error == 0 else f"--tolerance 1e{exponent}" if exponent < 0 else None
-
-
-def _unrepeatable(drift: Difference) -> Unreplayable:
-    # Twice the error, since the next run will not differ by just the same.
-    option = _tolerance_for(2 * drift.error)
-    amount = f"by a relative error of {drift.error:.1e}" if option else "by more than rounding"
-    return Unreplayable(
-        f"It does not repeat: two runs of the original differ {amount}, as they do with atomics.",
-        f"If that is harmless, give {option}." if option else None,
-    )
-
-
-def _faster_but_rejected(entry: Entry, default: float) -> Finding:
-    option = _tolerance_for(entry.difference.error)
-    amount = f"by a relative error of {entry.difference.error:.1e}" if option else "by more than rounding"
-    return Finding(
-        "faster-but-rejected",
-        f"A variant was {default / entry.timing.median:.2f}× faster than the default, "
-        f"but its results differ {amount}.",
-        f"ptxas may fuse other multiplies and adds in it. If that is harmless, give {option}."
-        if option
-        else None,
-    )

@@ -11,12 +11,15 @@ from regfit.measure.hazards import Unreplayable
 from regfit.measure.process import Held
 from regfit.measure.replay import Faulted
 from regfit.search.fitting import Progress
-from regfit.tuning.contest import Contest, skipped_because
+from regfit.tuning.contest import Contest
+from regfit.tuning.notes import skipped_because
 from regfit.tuning.profile import Identity
 from regfit.tuning.results import KernelTuning
 
 ATTEMPTS = 3
 """At a launch where other threads are busy, after which the kernel is skipped."""
+SLOWEST_VARIANT = 200
+"""Times the original's time. After that, and some patience, a variant is taken to hang."""
 
 
 @dataclass
@@ -24,6 +27,8 @@ class Appointment:
     contest: Contest
     launches_before: int
     """Of the chosen shape, in one process."""
+    milliseconds: float
+    """How long it took in the first run."""
     seen: Counter[int] = field(default_factory=Counter)
     attempts: int = 0
     has_begun: bool = False
@@ -87,11 +92,13 @@ class Interceptor:
 
     def _tune(self, appointment: Appointment, held: Held) -> None:
         appointment.has_begun, appointment.setback = True, None
+        held.process.channel.wait_longer(SLOWEST_VARIANT * appointment.milliseconds / 1000)
         try:
             appointment.contest.run(held.process.channel, held.launch, held.process.ledger)
         except Unreplayable as reason:
             appointment.setback = skipped_because(reason)
         except (Faulted, Disconnected):
+            appointment.setback = Finding("gpu-fault", "A fault ended the search, so no time is confirmed.")
             raise
         except RegfitError as error:  # the memory has been restored, so the program can go on
             appointment.setback = Finding("build-failed", f"Its variants could not be built: {error}.")

@@ -3,14 +3,14 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from regfit.diagnose.wording import listed
 from regfit.errors import InputError
-from regfit.integrations.building import _as_ptx as as_ptx
+from regfit.integrations.building import as_ptx
 from regfit.measure.driver import Driver, LocalDriver, call, text
 from regfit.measure.functions import variable_in
 from regfit.measure.hazards import Unreplayable, parameters_of
@@ -24,7 +24,8 @@ from regfit.search.fitting import Progress
 from regfit.toolchain import demangle, find_tool
 from regfit.toolchain.patterns import matches_kernel
 from regfit.tuning.arguments import host_bytes, memory_of, packed
-from regfit.tuning.contest import Contest, skipped_because
+from regfit.tuning.contest import Contest
+from regfit.tuning.notes import skipped_because
 from regfit.tuning.results import KernelTuning
 from regfit.tuning.settings import DEFAULT_SECONDS, Settings
 from regfit.tuning.sources import Source
@@ -82,7 +83,10 @@ def tune_kernel(
             return KernelTuning(name, demangle([name])[name], "skipped", (skipped_because(reason),))
         default = target.problem.assembler(target.problem.ptx).cubin
         contest = Contest(target if raw else replace(target, cubin=default), settings, progress or _silent)
-        with _original(driver, raw, default, name, shape) as function:
+        # A RawKernel is its own original, with the variables and the settings that the user gave it.
+        with (
+            nullcontext(raw.kernel.ptr) if raw else loaded_function(driver, default, name, shape) as function
+        ):
             _fill(driver, function, variables or {})
             try:
                 contest.run(driver, Launch.of(driver, function, shape, _DEFAULT_STREAM, values), ledger)
@@ -151,11 +155,7 @@ def _chosen(module: Module, pattern: str | None) -> str:
 
 
 @contextmanager
-def _original(driver: Driver, raw: Any, cubin: bytes, name: str, shape: Shape) -> Iterator[int]:
-    """A RawKernel is its own original, with the variables and the settings that the user gave it."""
-    if raw:
-        yield raw.kernel.ptr
-        return
+def loaded_function(driver: Driver, cubin: bytes, name: str, shape: Shape) -> Iterator[int]:
     module = driver.get("cuModuleLoadData", cubin)
     try:
         function = driver.get("cuModuleGetFunction", module, text(name))

@@ -64,16 +64,15 @@ class KernelProfile:
         if not execution.in_graph:
             self.direct.setdefault((pid, shape), []).append(execution.milliseconds)
 
-    def typical_launch(self) -> tuple[Shape, int]:
-        """The shape that takes the most time, and how many launches of that shape precede a typical one.
+    def typical_launch(self) -> tuple[Shape, int, float]:
+        """The costliest shape, how many launches of that shape precede a typical one, and its time.
 
         It is the earliest, since a later launch may only write what is there already.
         """
         (_, shape), times = max(self.direct.items(), key=lambda item: sum(item[1]))
         middle = _middle_by_weight(times)
-        return shape, next(
-            n for n, taken in enumerate(times) if middle / TYPICAL <= taken <= middle * TYPICAL
-        )
+        before = next(n for n, taken in enumerate(times) if middle / TYPICAL <= taken <= middle * TYPICAL)
+        return shape, before, times[before]
 
 
 def _middle_by_weight(times: Sequence[float]) -> float:

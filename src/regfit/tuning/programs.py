@@ -19,14 +19,16 @@ from regfit.search.fitting import Progress
 from regfit.toolchain import Tool, demangle, find_tool
 from regfit.toolchain.patterns import matches_kernel
 from regfit.toolchain.scratch import scratch_folder
-from regfit.tuning.contest import Contest, Supplier, Target, skipped_because, workers_for
+from regfit.tuning.contest import Contest, Supplier
 from regfit.tuning.interception import Appointment, Interceptor
+from regfit.tuning.notes import skipped_because
 from regfit.tuning.profile import Identity, KernelProfile, Profiler, rank
 from regfit.tuning.results import KernelTime, KernelTuning, TuneResult
 from regfit.tuning.settings import DEFAULT_SECONDS, Settings, check_seconds
 from regfit.tuning.sources import find_source
 from regfit.tuning.streams import HeldOutput, rewinding_input
-from regfit.tuning.targets import target_of
+from regfit.tuning.targets import Target, target_of
+from regfit.tuning.workers import workers_for
 
 LEAST_SHARE = 0.01
 """Unless it is named, a kernel with less of the time is not worth tuning."""
@@ -166,7 +168,7 @@ class Session:
             )
         name, (_, device) = profile.identity.name, self._profiler.device
         source = find_source(profile.identity, device, self._profiler.whereabouts)
-        shape, launches_before = profile.typical_launch()
+        shape, launches_before, milliseconds = profile.typical_launch()
         ptxas = self._named_ptxas or source.ptxas or self._ptxas
         try:
             module = parse_module(source.ptx, "its PTX")
@@ -175,17 +177,19 @@ class Session:
             raise Unreplayable(f"It cannot be built again: {error}.") from None
         sweep_kernels(device)  # so that a missing nvcc is known before the program runs again
         contest = Contest(_for_all_launches(target, profile), self._settings, self._progress, self._supplier)
-        return Appointment(contest, launches_before)
+        return Appointment(contest, launches_before, milliseconds)
 
     def _result(self) -> TuneResult:
         total = sum(profile.milliseconds for profile in self._profiles)
         names = demangle(profile.identity.name for profile in self._profiles)
+        codes = {finding.code for finding in self._findings}
+        was_cut_short = not codes.isdisjoint({"interrupted", "gpu-fault"})
         ranking, kernels = [], []
         for profile in self._profiles:
             name, share = profile.identity.name, profile.milliseconds / total
             ranking.append(KernelTime(name, names[name], profile.launches, profile.milliseconds, share))
             if isinstance(chosen := self._chosen.get(profile.identity), Appointment):
-                kernel = chosen.result(was_cut_short=bool(self._findings))
+                kernel = chosen.result(was_cut_short)
             elif chosen:
                 kernel = KernelTuning(name, names[name], "skipped", (chosen,))
             else:
@@ -197,7 +201,7 @@ class Session:
             ranking=tuple(ranking),
             kernels=tuple(kernels),
             findings=tuple(self._findings),
-            interrupted=any(finding.code == "interrupted" for finding in self._findings),
+            interrupted="interrupted" in codes,
         )
 
 

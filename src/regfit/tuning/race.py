@@ -15,6 +15,7 @@ from regfit.tuning.results import Timing
 
 LEAST_GAIN = 1.02
 """Two loads of one cubin can differ by a percent, so a smaller gain is none, however steady."""
+HANDICAP_PER_PASS = 1.002
 FIELD = 16
 FIRST_REPEATS = 3
 _SECONDS_PER_SCREENING = 0.02
@@ -53,7 +54,10 @@ def beats(timing: Timing, other: Timing) -> bool:
 
 
 def fastest_first(entries: Iterable[Entry]) -> list[Entry]:
-    return sorted(entries, key=lambda entry: entry.timing.median)
+    """Among those that tie, the shorter recipe goes first."""
+    return sorted(
+        entries, key=lambda e: e.timing.median * HANDICAP_PER_PASS ** len(e.candidate.recipe.passes)
+    )
 
 
 class Race:

@@ -46,6 +46,8 @@ class Variant:
     error: float = 0.0
     """The largest relative difference from the original's results; infinite if it is not one of rounding."""
     accepted: bool = True
+    cubin: bytes | None = field(default=None, repr=False)
+    """It has the kernel and its variables, but no other kernel of the module. None for the default."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ LEADERS = 3
 REFINEMENTS = 3
 WORTH_ANOTHER_ROUND = 1.01
 TABLE_REPEATS, FINAL_REPEATS, FEWEST_FINAL_REPEATS = 7, 31, 5
-SEED_PARTS, FAR_PARTS = 4, 4
+SEED_PARTS, FAR_PARTS = 5, 4
 # The share of the time by which each phase ends.
 _KNOBS_END, _SEEDS_END, _REFINEMENT_END, _HALVING_END = 0.45, 0.7, 0.88, 0.95
 
@@ -61,6 +61,7 @@ class Search:
         race = self.race
         self._report("timing the finalists")
         rows = [*_best_of_each_row(race.accepted()), *_best_of_each_row(race.rejected())]
+        rows = [entry for entry in rows if entry.timing.median <= HOPELESS * race.default.median]
         race.retime(rows, race.affordable(TABLE_REPEATS, len(rows) + 1, self._seconds * 0.03))
         accepted = race.accepted()
         best = self._best(accepted)

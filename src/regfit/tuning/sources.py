@@ -129,12 +129,12 @@ def _no_ptx(image: Image, device: Architecture) -> Unreplayable:
     if image.offset is None:
         return Unreplayable(
             "It was loaded as machine code, without PTX.",
-            f"Have the program load PTX (NVRTC's `-arch={virtual}`), or a fatbin built with "
-            f"`nvcc -fatbin -arch={device.name}`, or keep NAME.ptx beside the NAME.cubin that it loads.",
+            f"If it is yours, load PTX (NVRTC's `-arch={virtual}`), or a fatbin built with "
+            f"`nvcc -fatbin -arch={device.name}`, or keep NAME.ptx beside the NAME.cubin that is loaded.",
         )
     return Unreplayable(
         f"{image.path.name} has its machine code, but no PTX.",
         f"If it is yours, build it with `-arch={device.name}`, or add "
-        f"`-gencode arch={virtual},code={virtual}` (in CMake, no `-real` in CUDA_ARCHITECTURES), and without "
-        "`-dlto`.",
+        f"`-gencode arch={virtual},code={virtual}`. `-arch=native`, `-dlto`, and `native` or `-real` in "
+        "CMake's CUDA_ARCHITECTURES leave the PTX out.",
     )

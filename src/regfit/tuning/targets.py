@@ -1,5 +1,7 @@
 """Make a kernel's PTX into something that can be tuned."""
 
+from dataclasses import dataclass, field
+
 from regfit.hardware import Architecture, architecture
 from regfit.measure.hazards import Unreplayable, check_code
 from regfit.measure.launch import Shape
@@ -7,11 +9,18 @@ from regfit.ptx.linkage import isolate, needs_of
 from regfit.ptx.syntax import Module
 from regfit.search.assembler import Assembler
 from regfit.search.preparation import prepare
-from regfit.toolchain import Tool
+from regfit.toolchain import Tool, find_tool
 from regfit.tuning.candidates import Problem
-from regfit.tuning.contest import Target
 from regfit.tuning.settings import Settings
 from regfit.tuning.sources import Source
+
+
+@dataclass(frozen=True)
+class Target:
+    module: Module = field(repr=False)
+    problem: Problem
+    cubin: bytes | None = field(repr=False)
+    """The machine code that is launched. None where the driver assembles the PTX itself."""
 
 
 def target_of(
@@ -41,6 +50,7 @@ def target_of(
         use_shared=settings.use_shared,
         is_alone=len(module.kernels) == 1,
         is_triton=source.is_triton,
+        linker=find_tool("nvcc") if assembler.is_relocatable else None,
     )
     assembler(problem.ptx)
     return Target(alone, problem, source.cubin)

@@ -14,9 +14,12 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import IO, Protocol
 
 from regfit.errors import RegfitError, ToolError
+from regfit.toolchain import stop_tools
+from regfit.toolchain.scratch import scratch_folder
 from regfit.tuning.candidates import Builder, Candidate, Job, Problem
 
 _MOST_WORKERS = 24
@@ -32,8 +35,16 @@ class Supply(Protocol):
         """Jobs start in order. What is not built by `deadline`, on the monotonic clock, is left out."""
 
 
-class Workers:
-    def __init__(self, problem: Problem) -> None:
+@contextlib.contextmanager
+def workers_for(problem: Problem) -> Iterator[Supply]:
+    with scratch_folder() as folder, contextlib.closing(_Workers(problem, folder)) as workers:
+        yield workers
+
+
+class _Workers:
+    def __init__(self, problem: Problem, folder: Path) -> None:
+        """`folder` takes their temporary files, which they have no time to remove when they are stopped."""
+        self._folder = folder
         self._problem = problem
         self._count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
         self._jobs: queue.SimpleQueue[tuple[Job, float] | None] = queue.SimpleQueue()
@@ -75,7 +86,7 @@ class Workers:
     def _start(self) -> None:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(self._folder)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
@@ -118,8 +129,14 @@ def _work(orders: IO[bytes], answers: IO[bytes]) -> None:
         _send(answers, None)
 
 
+def _end(*_: object) -> None:
+    """At once: an exception from a signal handler can land where Python only prints it."""
+    stop_tools()
+    os._exit(0)
+
+
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    signal.signal(signal.SIGTERM, _end)
     os.nice(_NICENESS)  # the process that queues timed launches must not wait for a core
     with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         _work(sys.stdin.buffer, sys.stdout.buffer)

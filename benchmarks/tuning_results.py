@@ -1,0 +1,105 @@
+"""The tuning benchmark's results, as a Markdown table and as JSON."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
+from benchmarks.measurement import Measurement
+from benchmarks.suite import SUITE
+from regfit.render.tune_document import kernel_fields
+from regfit.tuning.race import LEAST_GAIN
+from regfit.tuning.results import KernelTuning
+
+
+@dataclass(frozen=True)
+class Row:
+    kernel: str
+    tuning: KernelTuning
+    default: Measurement
+    knobs: Measurement
+    """The fastest candidate that changes no instruction, or the default if that is faster."""
+    regfit: Measurement
+
+    @property
+    def seconds(self) -> float:
+        return self.tuning.seconds
+
+    @property
+    def speed_up(self) -> float:
+        return self.default.milliseconds / self.regfit.milliseconds
+
+    @property
+    def over_knobs(self) -> float:
+        return self.knobs.milliseconds / self.regfit.milliseconds
+
+    @property
+    def faults(self) -> list[str]:
+        problems = {
+            f"differs from the original by {self.regfit.error:.1e}": not self.regfit.matches,
+            "is slower than the default": self.speed_up * LEAST_GAIN < 1,
+            "was skipped": self.tuning.verdict == "skipped",
+        }
+        return [f"{self.kernel} {problem}" for problem, holds in problems.items() if holds]
+
+
+def _time(measurement: Measurement) -> str:
+    return f"{measurement.milliseconds:.3f} ({measurement.registers})"
+
+
+def _winner(row: Row) -> str:
+    best = row.tuning.best
+    return best.kind if best else "default" if row.tuning.default else "skipped"
+
+
+_COLUMNS: tuple[tuple[str, str, Callable[[Row], str]], ...] = (
+    ("Kernel", "---", lambda row: row.kernel),
+    ("Default ms (registers)", "--:", lambda row: _time(row.default)),
+    ("Knobs alone", "--:", lambda row: _time(row.knobs)),
+    ("regfit", "--:", lambda row: _time(row.regfit)),
+    ("Over default", "--:", lambda row: f"{row.speed_up:.2f}×"),
+    ("Over knobs", "--:", lambda row: f"{row.over_knobs:.2f}×"),
+    ("Winner", "---", _winner),
+    ("Tolerance", "--:", lambda row: f"{row.tuning.tolerance:.0e}" if row.tuning.tolerance else "bits"),
+    ("Error", "--:", lambda row: f"{row.regfit.error:.0e}" if row.regfit.error else "0"),
+    ("Variants", "--:", lambda row: str(len(row.tuning.variants))),
+    ("Search s", "--:", lambda row: f"{row.seconds:.0f}"),
+)
+
+
+def geometric_means(rows: Sequence[Row]) -> dict[str, dict[str, float]]:
+    groups = {"the fixed suite": [row for row in rows if row.kernel in SUITE], "all kernels": rows}
+    return {
+        name: {
+            "kernels": len(group),
+            "over_default": statistics.geometric_mean(row.speed_up for row in group),
+            "over_knobs": statistics.geometric_mean(row.over_knobs for row in group),
+        }
+        for name, group in groups.items()
+        if group
+    }
+
+
+def as_markdown(rows: Sequence[Row], card: str) -> str:
+    titles, alignments, cells = zip(*_COLUMNS, strict=True)
+    table = [titles, alignments, *([cell(row) for cell in cells] for row in rows)]
+    means = [
+        f"- {name} ({mean['kernels']}): {mean['over_default']:.2f}× over the default, "
+        f"{mean['over_knobs']:.2f}× over the knobs"
+        for name, mean in geometric_means(rows).items()
+    ]
+    return "\n".join(
+        [*(f"| {' | '.join(line)} |" for line in table), "\nGeometric means:\n", *means, f"\n{card}."]
+    )
+
+
+def as_fields(rows: Sequence[Row], card: str) -> dict[str, object]:
+    kernels = [
+        {
+            "kernel": row.kernel,
+            **{name: asdict(getattr(row, name)) for name in ("default", "knobs", "regfit")},
+            "faults": row.faults,
+            "search": kernel_fields(row.tuning),
+        }
+        for row in rows
+    ]
+    return {"card": card, "geometric_means": geometric_means(rows), "kernels": kernels}

@@ -1,0 +1,185 @@
+"""Which launch is taken, where its PTX is found, and which candidates are built."""
+
+import json
+import struct
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from regfit.errors import InputError
+from regfit.hardware import architecture
+from regfit.measure.hazards import Unreplayable
+from regfit.measure.launch import Shape
+from regfit.measure.process import Image
+from regfit.measure.timeline import Execution
+from regfit.ptx.declarations import parse_declaration
+from regfit.ptx.reader import parse_module
+from regfit.search.variants import Variants
+from regfit.toolchain import assemble, compile_to_ptx
+from regfit.tuning.arguments import memory_of, packed
+from regfit.tuning.candidates import Builder, Job, Stage
+from regfit.tuning.profile import Identity, Whereabouts, rank
+from regfit.tuning.settings import Settings
+from regfit.tuning.sources import Source, find_source
+from regfit.tuning.targets import target_of
+from regfit.verify import Unproved
+
+HOPPER = architecture("sm_90")
+KERNEL = Path(__file__).with_name("pretend") / "advance.cu"
+
+
+def shape(threads, dynamic=0):
+    return Shape((10, 1, 1), (threads, 1, 1), dynamic)
+
+
+@pytest.fixture(scope="module")
+def ptx(nvcc):
+    return compile_to_ptx(nvcc, KERNEL, "sm_90").ptx
+
+
+@pytest.fixture
+def problem_of(ptx, ptxas):
+    def make(launch, text=ptx, flags=(), **changes):
+        module, source = parse_module(text, "k"), Source(text, flags=flags)
+        return replace(
+            target_of(module, "advance", source, ptxas, HOPPER, launch, Settings()).problem, **changes
+        )
+
+    return make
+
+
+def test_the_launch_that_is_taken_is_the_first_typical_one_of_the_costliest_shape():
+    times = [(1024, 0.5), (128, 0.01), (128, 0.01), (128, 0.01), (128, 2.1), (128, 2.0), (128, 2.0)]
+    runs = [Execution("k", 0, False, shape(threads), taken) for threads, taken in times]
+    runs.append(Execution("k", None, True, shape(64, 4096), 50))
+    (profile,) = rank([(7, runs)], {(7, 0): Identity("k", Image(Path("a")))})
+    assert profile.typical_launch() == (shape(128), 3, 2.1)
+    assert (profile.launches, profile.most_threads, profile.most_dynamic_bytes) == (8, 1024, 4096)
+
+
+def test_kernels_of_one_name_from_different_modules_are_ranked_apart():
+    identities = {(7, serial): Identity("k", Image(Path(name))) for serial, name in enumerate("ab")}
+    runs = [Execution("k", serial, False, shape(32), taken) for serial, taken in [(0, 1), (1, 3), (0, 1)]]
+    ranked = rank([(7, runs)], identities)
+    assert [(p.identity.image.path.name, p.milliseconds) for p in ranked] == [("b", 3), ("a", 2)]
+
+
+def test_caps_go_both_ways_and_allow_every_launch(problem_of):
+    assert problem_of(shape(256)).caps(0) == [255, 128, 80, 64, 48, 40, 32]
+    assert problem_of(shape(256), most_threads=1024).caps(0) == [64, 48, 40, 32]
+    assert problem_of(shape(256, 100_000)).caps(0) == [255, 128]
+
+
+def test_candidates_are_bounded_by_the_largest_launch(problem_of):
+    problem = problem_of(shape(128), most_threads=512, most_dynamic_bytes=44 << 10)
+    built = [*Builder(problem).build(Job(Stage.SEEDS, 32, None, 0, 5))]
+    assert any(candidate.figures.shared_bytes for candidate in built)
+    for candidate in built:
+        assert "bounds(registers=32, threads=512" in str(candidate.recipe)
+        assert candidate.figures.shared_bytes <= 4 << 10
+
+
+def test_attributes_are_those_that_the_language_accepts(problem_of, ptx):
+    def attributes(problem):
+        return {candidate.attribute for candidate in Builder(problem).build(Job(Stage.KNOBS, 40))} - {None}
+
+    assert attributes(problem_of(shape(256))) == {"__maxnreg__(40)", "__launch_bounds__(256, 6)"}
+    assert attributes(problem_of(shape(256), is_triton=True)) == {"maxnreg=40"}
+    bounded = ptx.replace(")\n{", ")\n.maxntid 256, 1, 1\n{", 1)
+    assert attributes(problem_of(shape(256), bounded)) == {"__launch_bounds__(256, 6)"}
+
+
+def test_no_cap_is_tried_on_a_load_that_ptxas_could_move_behind_its_store(problem_of, ptx):
+    built = [
+        *Builder(problem_of(shape(256), ptx.replace("ld.global.cg", "ld.global.nc"))).build(
+            Job(Stage.KNOBS, 40)
+        )
+    ]
+    assert {(str(c.recipe).split(";")[0], c.attribute) for c in built} == {("v1: coherent", None)}
+
+
+def test_no_flag_is_offered_that_would_change_another_kernel(problem_of):
+    built = [*Builder(problem_of(shape(256), is_alone=False)).build(Job(Stage.KNOBS, 40))]
+    assert built
+    assert not any(candidate.recipe.ptxas_flags for candidate in built)
+
+
+def test_nothing_unproved_is_handed_over(problem_of, monkeypatch):
+    def refuse(self, recipe):
+        raise Unproved("no")
+
+    monkeypatch.setattr(Variants, "prove", refuse)
+    assert not [*Builder(problem_of(shape(256))).build(Job(Stage.KNOBS, 40))]
+
+
+def test_relocatable_candidates_are_linked(problem_of):
+    (first, *_) = Builder(problem_of(shape(256), flags=("-c",))).build(Job(Stage.UNCAPPED))
+    assert struct.unpack_from("<H", first.cubin, 16) == (2,)  # an ELF executable
+
+
+def test_ptx_is_found_in_a_fatbin_at_an_offset_and_as_text(nvcc, ptx, tmp_path):
+    subprocess.run([nvcc.path, "-arch=sm_90", "-fatbin", "-Xptxas", "-O2", KERNEL], cwd=tmp_path, check=True)
+    (tmp_path / "app").write_bytes(bytes(40) + (tmp_path / "advance.fatbin").read_bytes() + b"more")
+    source = find_source(Identity("advance", Image(tmp_path / "app", 40)), HOPPER, Whereabouts())
+    assert (source.arch, ".entry advance" in source.ptx, bool(source.cubin)) == ("sm_90", True, True)
+    assert "2" in "".join(source.flags)
+    (tmp_path / "text").write_text(ptx + "\0")
+    assert find_source(Identity("advance", Image(tmp_path / "text")), HOPPER, Whereabouts()) == Source(ptx)
+
+
+def test_tritons_cache_gives_the_ptx_of_the_very_cubin_that_was_loaded(ptx, ptxas, tmp_path):
+    texts = {"one": ptx, "two": ptx.replace(")\n{", ")\n.maxnreg 40\n{", 1)}
+    for key, text in texts.items():
+        (tmp_path / key).mkdir()
+        (tmp_path / key / "advance.ptx").write_text(text)
+        (tmp_path / key / "advance.json").write_text(json.dumps({"num_warps": 4}))
+        (tmp_path / key / "advance.cubin").write_bytes(cubin := assemble(ptxas, text, "sm_90").cubin)
+    (tmp_path / "loaded").write_bytes(cubin)
+    identity = Identity("advance", Image(tmp_path / "loaded"))
+    source = find_source(identity, HOPPER, Whereabouts({tmp_path}, {ptxas.path}))
+    assert (source.ptx, source.is_triton, source.ptxas.path) == (texts["two"], True, ptxas.path)
+    with pytest.raises(Unreplayable, match="without PTX"):
+        find_source(identity, HOPPER, Whereabouts())
+
+
+def on_gpu(array):
+    return SimpleNamespace(__cuda_array_interface__=array.__array_interface__)
+
+
+def parameters(*declarations):
+    return [parse_declaration(f".param {text}")[0] for text in declarations]
+
+
+def test_arguments_take_the_size_of_their_parameters():
+    array = np.zeros(4)
+    wanted = parameters(".u64 a", ".u32 b", ".f32 c", ".b64 d", ".f64 e", ".align 4 .b8 f[8]", ".u64 g")
+    values = packed([on_gpu(array), -2, 3, 0.5, np.float64(2), np.int32([1, 2]), None], wanted)
+    assert b"".join(values) == struct.pack("<QifddiiQ", array.ctypes.data, -2, 3, 0.5, 2, 1, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("argument", "declaration", "message"),
+    [
+        (np.float64(1), ".f32 x", "has 8 bytes, but its parameter has 4"),
+        (1 << 40, ".u32 x", "too big"),
+        (0.5, ".u32 x", "is a float"),
+        (np.zeros(9), ".u64 x", "host memory"),
+        (np.zeros(1), ".u64 x", "host memory"),
+        ("text", ".u64 x", "a str is no GPU array"),
+        (1, ".b8 x[8]", "is a structure"),
+    ],
+)
+def test_an_argument_that_does_not_suit_its_parameter_is_named(argument, declaration, message):
+    with pytest.raises(InputError, match=f"argument 1 .*{message}"):
+        packed([argument], parameters(declaration))
+
+
+def test_the_memory_of_a_view_covers_all_its_elements():
+    whole = np.zeros((6, 10), np.float32)
+    for view in (whole, whole.T, whole[1:5:2, ::-3], whole[2], whole[::-1, 4]):
+        low, high = np.lib.array_utils.byte_bounds(view)
+        assert memory_of(on_gpu(view))[:2] == (low, high - low)

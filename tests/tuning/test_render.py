@@ -1,0 +1,64 @@
+import io
+import json
+import math
+from dataclasses import replace
+
+from rich.console import Console
+
+from regfit.measure.launch import Shape
+from regfit.measure.replay import Coverage
+from regfit.render.tune import print_tune
+from regfit.render.tune_document import tune_document
+from regfit.tuning.results import KernelTime, KernelTuning, Timing, TuneResult, Variant
+
+
+def variant(kind, cap, milliseconds, **changes):
+    timing = Timing(milliseconds, milliseconds * 0.99, milliseconds * 1.01, 31)
+    return replace(Variant(kind, "v1: unchanged", cap, cap or 144, 2, 0, 0, None, timing), **changes)
+
+
+def result_for(name):
+    best = variant("knobs", 128, 0.5, attribute="__launch_bounds__(256, 2)", cubin=b"code")
+    wrong = variant("rewritten", 128, 0.4, identical=False, error=math.inf, accepted=False)
+    kernel = KernelTuning(
+        name,
+        name,
+        "faster",
+        share=0.5,
+        shape=Shape((40, 1, 1), (256, 1, 1), 0),
+        default=variant("default", None, 1.0),
+        best=best,
+        best_rejected=wrong,
+        variants=(wrong, best, variant("knobs", 64, 9.0)),
+        coverage=Coverage(3 << 20, 1 << 20, True, ("f32",)),
+    )
+    return TuneResult(("app",), "a GPU", (KernelTime(name, name, 10, 10.0, 0.5),), (kernel,), ())
+
+
+def printed(result):
+    console = Console(file=io.StringIO(), width=100, markup=False)
+    print_tune(console, result, offers_saving=True)
+    return console.file.getvalue()
+
+
+def test_the_table_the_chart_and_the_line_to_paste():
+    text = printed(result_for("relax(float*)"))
+    assert "2.00× faster: 1.000 ms ±1.0% at 144 registers, 0.500 ms ±1.0% at 128" in text
+    rows = {line.split()[0]: line for line in text.splitlines() if "█" in line}
+    assert rows["default"].count("█") == 2 * rows["128"].count("█")
+    assert "0.400 ms*" in rows["128"]
+    assert (rows["128"][-6:], rows["64"][-1]) == ("◀ best", "▸")
+    assert "\n    __launch_bounds__(256, 2)\n" in text
+    assert "(3 MiB) bit for bit: 1 rejected. The best of those ran at 2.50×" in " ".join(text.split())
+    assert "kernels get 1.33× faster" in text
+
+
+def test_a_name_stays_text():
+    text = printed(result_for("k[red]\x1b[2J"))
+    assert "\x1b" not in text
+    assert "k[red]" in text
+
+
+def test_the_document_is_strict_json():
+    (kernel,) = json.loads(json.dumps(tune_document(result_for("k"), None), allow_nan=False))["kernels"]
+    assert (kernel["speed_up"], kernel["registers"], kernel["best_rejected"]["error"]) == (2, 128, None)

@@ -1,0 +1,142 @@
+"""The decisions, on a bench whose times and errors are given by the test."""
+
+import math
+import random
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+
+from regfit.measure.replay import Refused
+from regfit.measure.snapshot import Difference
+from regfit.search.recipe import Recipe
+from regfit.search.space import Point
+from regfit.tuning.candidates import Candidate, Stage
+from regfit.tuning.race import Race
+from regfit.tuning.search import Search
+
+SAME = Difference(True)
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    milliseconds: float
+    differences: tuple = (SAME,)
+    """At each check in turn; the last stays."""
+    lucky_runs: int = 0
+    """The first runs take half as long."""
+    is_refused: bool = False
+
+
+class Bench:
+    def __init__(self, noise):
+        self.original = Code(1.0)
+        self.runs, self.checks = Counter(), Counter()
+        self._noise = noise
+        self._random = random.Random(5)
+
+    def load(self, cubin):
+        if cubin.is_refused:
+            raise Refused("no")
+        return cubin
+
+    def check(self, code):
+        self.checks[code] += 1
+        return code.differences[min(self.checks[code], len(code.differences)) - 1]
+
+    def time(self, codes, repeats):
+        return [[self._run(code) for _ in range(repeats)] for code in codes]
+
+    def _run(self, code):
+        assert self.checks[code], "timed before it was checked"
+        self.runs[code] += 1
+        luck = 0.5 if self.runs[code] <= code.lucky_runs else 1
+        return code.milliseconds * luck * self._random.gauss(1, self._noise)
+
+
+def candidate(code, cap=64, recipe="", attribute=None):
+    text = f"v1: {recipe}bounds(registers={cap})"
+    return Candidate(Recipe.parse(text), cap, Point(), None, attribute, str(id(code)).encode(), code)
+
+
+def rewritten(code, cap=64):
+    return candidate(code, cap, "schedule(target=50); ")
+
+
+class Supply:
+    def __init__(self, by_stage):
+        self.by_stage = by_stage
+        self.jobs = []
+
+    def build(self, jobs, deadline):
+        self.jobs += jobs
+        for job in jobs:
+            yield from (c for c in self.by_stage.get(job.stage, ()) if c.cap == job.cap)
+
+
+def searched(*candidates, noise=0.002, tolerance=None, later=()):
+    bench, supply = Bench(noise), Supply({Stage.KNOBS: candidates, Stage.NEAR: later})
+    race = Race(bench, tolerance, b"the default's code")
+    search = Search(race, [255, 128, 64, 32], time.monotonic(), 1000, lambda _: None)
+    search.explore(supply, 100)
+    finalists = search.decide()
+    return finalists.winner and finalists.winner.candidate, finalists, bench, supply
+
+
+def test_the_fastest_of_many_wins_and_the_slow_run_little():
+    codes = [Code(0.7 + 0.03 * n) for n in range(60)]
+    winner, finalists, bench, _ = searched(*map(rewritten, codes[::-1]), noise=0.01)
+    assert winner.cubin is codes[0]
+    assert finalists.winner.timing.runs == 31
+    assert max(bench.runs[code] for code in codes[20:]) == 3
+
+
+@pytest.mark.parametrize(("milliseconds", "noise"), [(1.0, 0.02), (0.99, 0.0001), (0.96, 0.1)])
+def test_within_noise_the_default_stays(milliseconds, noise):
+    assert searched(*(rewritten(Code(milliseconds)) for _ in range(40)), noise=noise)[0] is None
+
+
+def test_early_luck_does_not_count_in_the_verdict():
+    assert searched(candidate(Code(1.0, lucky_runs=15)))[0] is None
+
+
+@pytest.mark.parametrize(("milliseconds", "attribute"), [(0.795, "__maxnreg__(64)"), (0.75, None)])
+def test_an_attribute_wins_unless_a_rewrite_clearly_beats_it(milliseconds, attribute):
+    winner, *_ = searched(rewritten(Code(milliseconds)), candidate(Code(0.8), attribute="__maxnreg__(64)"))
+    assert winner.attribute == attribute
+
+
+def test_equal_code_runs_once_and_takes_the_simplest_recipe():
+    code = Code(0.5)
+    simple = candidate(code, attribute="__maxnreg__(64)")
+    winner, _, bench, _ = searched(rewritten(code), simple, candidate(code, 128, "fence(spacing=80); "))
+    assert winner is simple
+    assert bench.checks[code] == 2  # when it was admitted, and as the winner
+
+
+@pytest.mark.parametrize(
+    ("error", "tolerance", "accepted"),
+    [(0.0, None, False), (0.0, 0, True), (1e-9, 1e-10, False), (1e-9, 1e-9, True), (math.inf, 0.9, False)],
+)
+def test_the_best_rejected_variant_is_timed_but_never_wins(error, tolerance, accepted):
+    different, same = Code(0.5, (Difference(False, error),)), Code(0.8)
+    winner, finalists, *_ = searched(rewritten(different), rewritten(same), tolerance=tolerance)
+    assert winner.cubin is (different if accepted else same)
+    assert accepted or finalists.rejected.timing.median == pytest.approx(0.5, rel=0.01)
+
+
+def test_a_variant_that_matches_only_once_does_not_win():
+    assert searched(rewritten(Code(0.5, (SAME, Difference(False, 1)))))[0] is None
+
+
+def test_a_variant_that_the_driver_refuses_is_passed_over():
+    assert searched(candidate(Code(0.1, is_refused=True)), candidate(Code(0.8)))[0].cubin.milliseconds == 0.8
+
+
+def test_every_step_gets_the_knobs_and_the_times_steer_the_rest():
+    refined = rewritten(Code(0.6), 255)
+    winner, _, _, supply = searched(candidate(Code(0.9), 255), candidate(Code(5), 32), later=[refined])
+    assert [job.cap for job in supply.jobs if job.stage is Stage.KNOBS] == [128, 64, 255, 32]
+    assert [*dict.fromkeys(job.cap for job in supply.jobs if job.stage is Stage.SEEDS)] == [255, 128, 64]
+    assert winner is refined
