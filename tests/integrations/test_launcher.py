@@ -116,7 +116,7 @@ def test_separate_compilation(write_rule):
     write_rule("c*")
     log = succeeds("-dc", "-arch=sm_90", SOURCE, "caller.cu")
     assert "regfit.toml:2: warning: regfit: caller.cu: calls (sm_90) is left as it was built" in log
-    assert "It calls far, which another file defines" in log
+    assert "It calls far, which another file may define" in log
     assert succeeds("-dlink", "-arch=sm_90", "the kernéls.o", "caller.o", "-o", "linked.o") == ""
     assert is_fitted("linked.o")
 

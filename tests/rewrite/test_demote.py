@@ -60,3 +60,11 @@ def test_an_output_can_be_fitted_again(rewrite):
     first = rewrite(module_of(ring(60)), demoted(44, room=8192))
     second = rewrite(first.module, demoted(24))
     assert second.usage.shared_bytes > first.usage.shared_bytes
+
+
+def test_an_operand_that_ptxas_folds_stays_in_its_sight(rewrite):
+    known = "mov.u32 %r9, 3; cvt.rn.f32.u32 %f99, %r9;"
+    module = module_of(f"{known}{ring(40)}{loads(2)}div.full.f32 %f1, %f1, %f99;{stores(2)}")
+    instructions = list(rewrite(module, demoted(8)).function.instructions())
+    divisor = next(s.operands[2] for s in instructions if s.name == "div.full.f32")
+    assert [s.name for s in instructions if divisor in s.operands] == ["cvt.rn.f32.u32", "div.full.f32"]

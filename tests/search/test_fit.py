@@ -220,3 +220,23 @@ def test_a_read_only_load_that_is_overwritten_is_made_plain_even_under_a_plain_c
     result = regfit.fit(ptx_file(body), registers=32)
     assert "ld.global.nc" not in result.ptx
     assert codes(result.kernels[0].findings) == ["read-only-load-overwritten"]
+
+
+def test_a_call_through_a_pointer_is_provisional_in_relocatable_code(ptx_file):
+    path = ptx_file("{ P: .callprototype _ (); call %rd0, (), P; }")
+    assert fit_one(path, registers=32, flags=["-c"]).provisional
+
+
+@pytest.mark.parametrize("doubles", [0, 12])
+def test_the_dynamic_region_keeps_its_base_among_static_variables(doubles, ptx_file):
+    variables = ".shared .align 4 .b8 outer[20];\n" + DYNAMIC
+    touched = "".join(f"st.volatile.shared.u32 [{name}], %r0;" for name in ("outer", "inner", "dynamic"))
+    early, late = (
+        lines(f"{access};", doubles)
+        for access in ("ld.global.f64 %fd{i}, [%rd0+{at}]", "st.global.f64 [%rd0+{at}], %fd{i}")
+    )
+    path = ptx_file(f".shared .align 4 .b8 inner[1004];{touched}{early}{ring(40)}{late}", before=variables)
+    kernel = fit_one(path, registers=32, threads=128, dynamic_smem=1024, allow_spills=True)
+    assert kernel.added_shared_bytes % 1024 == 0
+    assert kernel.goal_met
+    assert doubles or kernel.added_shared_bytes > 0

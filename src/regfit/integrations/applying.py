@@ -70,9 +70,11 @@ class _Application:
             self._say(name, "warning", "is left as it was built, since this is a debug build (-G).")
             return
         subject = Subject(self.module, name, self.assembler)
-        if unresolved := subject.needs.unresolved:
-            callees = listed([*map(short_name, demangle(unresolved).values())])
-            raise InputError(f"It calls {callees}, which another file defines, so a cap could break the link")
+        if unresolved := subject.unresolved:
+            callees = listed([*map(short_name, unresolved)])
+            raise InputError(
+                f"It calls {callees}, which another file may define, so a cap could break the link"
+            )
         rule, staleness = self._rule(name)
         budget = replace(budget_of(rule), grow_dynamic=self.job.owns_launch)
         recipe = self._recipe(name, rule, staleness)

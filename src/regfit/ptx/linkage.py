@@ -46,8 +46,12 @@ class Needs:
         return bool(self.unresolved) or any(v.is_extern and v.space != "shared" for v in self.variables)
 
     @property
+    def calls_indirectly(self) -> bool:
+        return any(map(_calls_indirectly, self.functions))
+
+    @property
     def may_recurse(self) -> bool:
-        if any(_calls_indirectly(function) for function in self.functions):
+        if self.calls_indirectly:
             return True
         try:
             TopologicalSorter({f.name: _names_in(f) for f in self.functions}).prepare()

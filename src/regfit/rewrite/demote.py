@@ -12,6 +12,7 @@ from regfit.rewrite.base import CodePass
 from regfit.rewrite.eviction import Evictor, Plan, Transfer
 from regfit.rewrite.fresh import Fresh
 from regfit.rewrite.fusion import fusable_spans
+from regfit.rewrite.motion import folded_constants
 from regfit.rewrite.slots import Slots, assign_slots, find_stays, prune
 
 WORD_BYTES = 4
@@ -96,15 +97,18 @@ class Demote(CodePass):
         size = _round_up(slots.words * self._row_bytes, DYNAMIC_BASE_ALIGNMENT if self.padded else 1)
         size += self._first_offset - (self.behind or 0)
         code = replace(code.with_blocks(blocks, fresh.registers), added_shared_bytes=size)
-        declaration = f".shared .align {SLOT_ALIGNMENT} .b8 {array}"
-        if self.behind is None:
-            return replace(code, declarations=(*code.declarations, f"{declaration}[{size}];"))
-        return replace(code, externals=(*code.externals, f"{declaration}[]"))
+        if self.behind is not None:
+            return replace(
+                code, externals=(*code.externals, f".shared .align {SLOT_ALIGNMENT} .b8 {array}[]")
+            )
+        # No more alignment than the slots need, or ptxas would pad between the kernel's own variables.
+        declaration = f".shared .align {max(bases) * WORD_BYTES} .b8 {array}[{size}];"
+        return replace(code, declarations=(*code.declarations, declaration))
 
 
 def _movable(code: Code, values: Values) -> set[int]:
     whole = {n for n, r in enumerate(code.registers) if r.bits in (16, 32, 64) and r.vector == 1}
-    return whole - values.constant - code.pinned - fusable_spans(values).keys()
+    return whole - values.constant - code.pinned - fusable_spans(values).keys() - folded_constants(values)
 
 
 def _linear_thread_id(code: Code, fresh: Fresh) -> int:

@@ -11,9 +11,8 @@ from functools import cached_property
 
 from regfit.binary import kernel_code
 from regfit.rewrite.base import CodePass
-from regfit.rewrite.demote import SLOT_ALIGNMENT
 from regfit.search.cost import issued, slowness
-from regfit.search.figures import Figures, excess, figures_of, holds_cap, keeps_blocks
+from regfit.search.figures import Figures, excess, figures_of, holds_cap, keeps_blocks, shared_fault
 from regfit.search.goal import REGISTER_STEP, Goal
 from regfit.search.recipe import Recipe
 from regfit.search.space import TIGHT_MARGIN, Point, Space
@@ -122,7 +121,7 @@ class Climb:
 
     def _undo_inflation(self) -> None:
         """ptxas also takes a cap as a target. A kernel that needed less is capped at what it needed."""
-        if self.plain_cap and self._inflation(self.plain_cap.figures) and not self.subject.needs.unresolved:
+        if self.plain_cap and self._inflation(self.plain_cap.figures) and not self.subject.unresolved:
             step_end = -(-self._enough // REGISTER_STEP) * REGISTER_STEP
             self._try(Point(tighter_cap=cap) for cap in (self._enough, min(step_end, self.goal.registers)))
 
@@ -207,9 +206,7 @@ class Climb:
     def _record(self, point: Point, recipe: Recipe, assembly: Assembly) -> None:
         subject, goal = self.subject, self.goal
         figures = figures_of(assembly, subject, goal, recipe.dynamic_bytes)
-        # ptxas's own spilling to shared memory heeds neither the resident blocks nor the dynamic region.
-        room = SLOT_ALIGNMENT if recipe.dynamic_bytes else goal.room
-        if figures.shared_bytes > subject.own_shared_bytes + room and not self.space.trusts_pragma:
+        if shared_fault(figures, subject, goal, recipe):
             return
         size = len(kernel_code(assembly.cubin)[subject.name])
         cost = issued(subject.variants.code(recipe), size) * slowness(recipe, figures, goal)

@@ -160,4 +160,6 @@ class _Fitter:
         exact = {kernel for kernel, budget in self.budgets.items() if budget.exact}
         others = (kernel.name for kernel in self.module.kernels if kernel.name not in exact)
         callees = self._callees(name)
+        if self.assembler.is_relocatable and any(self.module.function(callee).linkage for callee in callees):
+            return True
         return bool(callees) and any(not callees.isdisjoint(self._callees(other)) for other in others)

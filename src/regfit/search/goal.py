@@ -39,6 +39,8 @@ class Goal:
     """The static shared bytes that may be added."""
     dynamic_room: int
     """The dynamic ones that may be added instead."""
+    trusts_pragma: bool
+    """The kernel's own spill pragma may stay, though nothing tells how much room it has."""
     obstacle: Finding | None
     """Why there is no room, if there is none."""
     notes: tuple[Finding, ...]
@@ -101,6 +103,7 @@ class _Planner:
             blocks=blocks,
             room=0 if obstacle else self._room(reachable),
             dynamic_room=0 if obstacle else self._dynamic_room(reachable),
+            trusts_pragma=self.subject.has_spill_pragma and self.budget.use_shared and self.threads is None,
             obstacle=obstacle,
             notes=tuple(self.notes),
         )
@@ -160,10 +163,8 @@ class _Planner:
         unknown = "No values were moved to shared memory, because the {} is unknown."
         if not self.budget.use_shared:
             return Finding("no-demotion", "Shared memory was not to be used.", "Leave out --no-shared.")
-        if "%total_smem_size" in self.subject.needs.names:
-            return Finding(
-                "no-demotion", "The kernel reads %total_smem_size, which added slots would change."
-            )
+        if sizes := self.subject.needs.names & {"%total_smem_size", "%aggr_smem_size"}:
+            return Finding("no-demotion", f"The kernel reads {min(sizes)}, which added slots would change.")
         missing = {
             "--threads T": "block size" if self.threads is None else "",
             "--dynamic-smem BYTES": "size of the dynamic region" if self.dynamic is None else "",

@@ -15,11 +15,10 @@ from regfit.errors import InputError
 from regfit.ptx.reader import parse_module
 from regfit.ptx.syntax import Module
 from regfit.rewrite.bounds import Bounds
-from regfit.rewrite.demote import SLOT_ALIGNMENT
 from regfit.rewrite.exact import Exact
 from regfit.search.assembler import Assembler
 from regfit.search.budget import Budget
-from regfit.search.figures import Figures, figures_of, holds_cap, keeps_blocks
+from regfit.search.figures import Figures, figures_of, holds_cap, keeps_blocks, shared_fault
 from regfit.search.goal import Goal
 from regfit.search.recipe import Recipe
 from regfit.search.subject import Subject
@@ -78,7 +77,7 @@ def replay(module: Module, assembler: Assembler, orders: Mapping[str, Order]) ->
         return Replay(faults)
     flagged = [name for name, order in orders.items() if order.recipe.ptxas_flags]
     flags = tuple(dict.fromkeys(flag for name in flagged for flag in orders[name].recipe.ptxas_flags))
-    if len(flags) > 1 or (flags and assembler.has_usage_level):
+    if len(flags) > 1:
         return Replay(dict.fromkeys(flagged, "its usage level conflicts with another in the same module"))
     reference = fitted = module
     for order in orders.values():
@@ -88,12 +87,7 @@ def replay(module: Module, assembler: Assembler, orders: Mapping[str, Order]) ->
     ptx = fitted.text
     reserved = {name: order.recipe.reserved for name, order in orders.items() if order.recipe.reserved}
     try:
-        verify_module(
-            reference,
-            parse_module(ptx, module.source),
-            orders.keys(),
-            **({"reserved": reserved} if reserved else {}),
-        )
+        verify_module(reference, parse_module(ptx, module.source), orders.keys(), reserved)
         assembly = assembler(ptx, flags)
     except (Unproved, AssemblyError) as error:
         return Replay(_blamed(orders, error))
@@ -111,12 +105,16 @@ def _fault_alone(order: Order) -> str | None:
     for step in recipe.passes:
         if isinstance(step, Bounds) and step.threads and step.threads != goal.threads:
             return f"it is for blocks of {step.threads} threads, which the rule does not give"
+    if recipe.ptxas_flags and not order.subject.takes_usage_level:
+        return "its usage level conflicts with the build's, or would change separately compiled functions"
     if recipe.reserved and not goal.budget.grow_dynamic:
         return "it needs more dynamic shared memory, and the launch is not regfit's to change"
     if recipe.reserved and recipe.reserved.start != goal.dynamic_shared_bytes:
         return f"it is for a kernel with {recipe.reserved.start:,} bytes of dynamic shared memory"
     if recipe.reserved and len(recipe.reserved) > goal.dynamic_room:
-        return _too_much_shared(len(recipe.reserved), goal.dynamic_room)
+        return (
+            f"it adds {len(recipe.reserved):,} dynamic bytes, where there is room for {goal.dynamic_room:,}"
+        )
     try:
         order.subject.variants.module(recipe)
     except (InputError, ArithmeticError, ValueError) as error:
@@ -146,19 +144,12 @@ def _misses(order: Order, figures: Figures) -> Iterator[str]:
         yield f"it takes {max(figures.registers, figures.callee_registers)} registers, not {goal.registers}"
     if subject.sets_own_count and figures.registers != _original_registers(subject):
         yield "it changes the register count of a kernel that uses setmaxnreg"
-    added = figures.shared_bytes - subject.own_shared_bytes
-    keeps_own_pragma = subject.has_spill_pragma and goal.budget.use_shared and goal.threads is None
-    room = SLOT_ALIGNMENT if order.recipe.reserved else goal.room
-    if added > room and not keeps_own_pragma:
-        yield _too_much_shared(added, room)
+    if fault := shared_fault(figures, subject, goal, order.recipe):
+        yield fault
     if not keeps_blocks(figures, goal):
         yield f"it leaves {counted(figures.blocks_per_sm or 0, 'block')} resident, not {goal.blocks}"
     if figures.spill_bytes and not goal.budget.allow_spills:
         yield f"it spills {figures.spill_bytes:,} bytes"
-
-
-def _too_much_shared(added: int, room: int) -> str:
-    return f"it adds {added:,} bytes of shared memory, where there is room for {room:,}"
 
 
 def _original_registers(subject: Subject) -> int | None:

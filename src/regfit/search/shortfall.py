@@ -11,7 +11,6 @@ from regfit.search.budget import Budget
 from regfit.search.climb import Climb
 from regfit.search.figures import Figures, holds_cap, keeps_blocks
 from regfit.search.recipe import Recipe
-from regfit.toolchain import demangle
 
 
 def reasons(climb: Climb, recipe: Recipe, fitted: Figures) -> Iterator[Finding]:
@@ -31,12 +30,12 @@ def reasons(climb: Climb, recipe: Recipe, fitted: Figures) -> Iterator[Finding]:
 
 
 def provisional(climb: Climb) -> Finding | None:
-    if not (unresolved := climb.subject.needs.unresolved):
+    if not (unresolved := climb.subject.unresolved):
         return None
     return Finding(
         "unlinked-call",
-        f"The result is provisional. The kernel calls {listed(list(demangle(unresolved).values()))}, which "
-        f"another file defines. The link will fail if that needs over {climb.goal.registers} registers.",
+        f"The result is provisional. The kernel calls {listed(unresolved)}, which "
+        f"another file may define. The link will fail if that needs over {climb.goal.registers} registers.",
         "Put the definition in the same file, or compile it with "
         f"-Xptxas --device-function-maxrregcount={climb.goal.registers}.",
     )

@@ -63,10 +63,8 @@ class Space:
         self.subject = subject
         self.goal = goal
         self.has_room = max(goal.room, goal.dynamic_room) > 0
-        self.trusts_pragma = subject.has_spill_pragma and goal.budget.use_shared and goal.threads is None
-        """The user's own pragma may stay, though nothing tells how much room it has."""
-        self.offers_pragma = (goal.room > 0 or self.trusts_pragma) and subject.takes_spill_pragma
-        self.levels = () if subject.assembler.has_usage_level else OTHER_USAGE_LEVELS
+        self.offers_pragma = (goal.room > 0 or goal.trusts_pragma) and subject.takes_spill_pragma
+        self.levels = OTHER_USAGE_LEVELS if subject.takes_usage_level else ()
 
     def knobs(self) -> Iterator[Point]:
         for level in (None, *self.levels):
@@ -134,7 +132,7 @@ class Space:
         """Static slots where they suffice, since those leave the launch as it is."""
         goal, needs, variants = self.goal, self.subject.needs, self.subject.variants
         assert goal.threads is not None
-        padded = needs.uses_dynamic_shared or bool(needs.unresolved)
+        padded = needs.uses_dynamic_shared or bool(self.subject.unresolved)
         static = variants.extended(recipe, Demote(target, goal.threads, goal.room, padded))
         if goal.dynamic_room <= goal.room:
             return static

@@ -10,7 +10,7 @@ from regfit.rewrite.spill_pragma import FIRST_PTXAS, DropSpillPragma, spill_prag
 from regfit.search.assembler import Assembler
 from regfit.search.recipe import Recipe
 from regfit.search.variants import Variants
-from regfit.toolchain import Assembly, AssemblyError
+from regfit.toolchain import Assembly, AssemblyError, demangle
 
 
 class Subject:
@@ -63,6 +63,18 @@ class Subject:
     @cached_property
     def sets_own_count(self) -> bool:
         return self.needs.runs("setmaxnreg")
+
+    @cached_property
+    def unresolved(self) -> tuple[str, ...]:
+        """What it calls that the link may supply, as messages name it."""
+        is_open = self.assembler.is_relocatable and self.needs.calls_indirectly
+        return (*demangle(self.needs.unresolved).values(), *["a function through a pointer"] * is_open)
+
+    @cached_property
+    def takes_usage_level(self) -> bool:
+        """The flag would also change the functions that are compiled on their own, whoever calls them."""
+        has_functions = any(not function.is_kernel for function in self.variants.original.functions)
+        return not (self.assembler.has_usage_level or (self.assembler.is_separate and has_functions))
 
     @cached_property
     def takes_spill_pragma(self) -> bool:
