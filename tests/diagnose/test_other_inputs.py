@@ -1,11 +1,13 @@
 """The same problems as a cubin, an object file or a log shows them; and builds that fail."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import regfit
+from regfit.diagnose import survey
 
 CASES = Path(__file__).parents[1] / "cases"
 
@@ -123,3 +125,16 @@ def test_a_failure_for_another_reason_is_bad_input(source, cli):
     result = cli("report", path, "--json")
     assert result.returncode == 2
     assert "k.ptx:3" in json.loads(result.stdout)["error"]
+
+
+def test_an_old_cubin_with_a_frame_at_its_limit_probably_spills(relax, built, judge, monkeypatch):
+    def load_as_if_older(*arguments):
+        loaded = regfit.inputs.load(*arguments)
+        [build] = loaded.builds
+        kernel = replace(build.kernels[0], spill_store_bytes=None, spill_load_bytes=None)
+        return replace(loaded, builds=(replace(build, kernels=(kernel,), ptxas_flags=None),))
+
+    monkeypatch.setattr(survey, "load", load_as_if_older)
+    kernel, found = judge(built("k.cubin", "-arch=sm_80", "-cubin", "-maxrregcount=40", relax(48))[0])
+    assert (kernel.limit.registers, kernel.limit.source, kernel.spill_store_bytes) == (40, None, None)
+    assert found["spills"].message.startswith("It probably spills")

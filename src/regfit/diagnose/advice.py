@@ -5,7 +5,7 @@ import shlex
 from regfit.diagnose.spilling import spill_bytes
 from regfit.diagnose.subject import Subject
 from regfit.diagnose.trials import Outcome
-from regfit.diagnose.wording import counted, short_name
+from regfit.diagnose.wording import counted, sentences, short_name
 from regfit.hardware import Bounds, lowest_useful_cap
 from regfit.inputs import Build, Kernel
 from regfit.toolchain.patterns import matches_kernel
@@ -90,9 +90,12 @@ def useful_floor(subject: Subject) -> str | None:
     if subject.arch is None:
         return None
     floor = lowest_useful_cap(subject.arch)
-    return (
+    steps = subject.residency.steps if subject.residency and subject.knows_threads else ()
+    own_floor = steps[0].most_registers if steps else floor
+    return sentences(
         f"On {subject.arch} a cap below {floor} buys nothing: "
-        f"at {floor} an SM already holds all {subject.arch.max_warps_per_sm} warps."
+        f"at {floor} an SM already holds all {subject.arch.max_warps_per_sm} warps.",
+        f"For this launch, nor does any below {own_floor}." if own_floor > floor else None,
     )
 
 

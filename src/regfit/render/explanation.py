@@ -21,7 +21,7 @@ from regfit.render.source_view import source_view
 from regfit.render.terminal import plain, print_lines
 
 _BASES = {"sass": "SASS", "ptx": "PTX"}
-_KINDS = {
+KINDS = {
     "accumulator": "accumulators",
     "loaded": "loaded values",
     "computed": "computed values",
@@ -56,8 +56,9 @@ def _summary(row: KernelExplanation) -> str:
     summary = f"{row.input}, {row.arch or 'unknown architecture'}: {', '.join(figures)}"
     if row.residency is None:
         return summary
-    assumed = " (assumed)" if row.threads_source == "assumed" else ""
-    return f"{summary}\n{row.residency.occupancy.threads} threads{assumed}: {outcome(row.residency)}"
+    caveats = " (assumed)" if row.threads_source == "assumed" else ""
+    caveats += ", without its dynamic shared memory" if row.dynamic_shared_bytes is None else ""
+    return f"{summary}\n{row.residency.occupancy.threads} threads{caveats}: {outcome(row.residency)}"
 
 
 def _sections(row: KernelExplanation, console: Console) -> Iterator[Text]:
@@ -69,7 +70,8 @@ def _sections(row: KernelExplanation, console: Console) -> Iterator[Text]:
         yield from _sum(row.account, width)
     if row.ptx:
         more = f", and ptxas took {row.registers - row.ptx.live} more" if row.excess else ""
-        yield from _heading(f"As written, the PTX keeps {row.ptx.live} live{more}")
+        fewer = "ptxas reorders, recomputes or spills" if row.ptx.live > row.registers else None
+        yield from _heading(f"As written, the PTX keeps {row.ptx.live} live{more}", fewer)
         yield from _sum(row.excess, width) if row.excess else ()
     if row.pressure:
         yield from _pressure(row.pressure, width, console.options.ascii_only)
@@ -118,32 +120,32 @@ def _whereabouts(pressure: Pressure) -> Iterator[WorkingLine]:
 def _values(values: Sequence[LiveValue], width: int) -> Iterator[Text]:
     kinds: dict[str, list[LiveValue]] = defaultdict(list)
     for value in values:
-        if value.kind in _KINDS:
+        if value.kind in KINDS:
             kinds[value.kind].append(value)
     ranked = sorted(kinds.items(), key=lambda kind: -_total(kind[1]))
-    groups = {kind: _grouped(members) for kind, members in ranked}
+    groups = {kind: grouped_by_origin(members) for kind, members in ranked}
     rows = {kind: [_cells(group) for group in each] for kind, each in groups.items()}
     if not rows:
         return
     grid = Grid(_VALUE_COLUMNS, [row for each in rows.values() for row in each])
     yield Text("\n    ") + grid.header()
     for kind, members in ranked:
-        yield Text(f"  {_KINDS[kind]}: {_total(members)}", "bold")
+        yield Text(f"  {KINDS[kind]}: {_total(members)}", "bold")
         for group, row in zip(groups[kind], rows[kind], strict=True):
             line = Text("    ") + grid.line(row)
             line.pad_right(grid.width + 6 - line.cell_len)
-            line.append_text(plain(_names(group), "dim"))
+            line.append_text(plain(register_names(group), "dim"))
             line.truncate(width, overflow="ellipsis")
             yield line
 
 
-def _grouped(values: Sequence[LiveValue]) -> list[list[LiveValue]]:
+def grouped_by_origin(values: Sequence[LiveValue]) -> list[list[LiveValue]]:
     """By the source line that makes them, or else by the opcode. The smallest groups become one."""
     by_origin: dict[object, list[LiveValue]] = defaultdict(list)
     for value in values:
         made = value.made
         has_source = made and made.place and made.place.line != made.ptx_line
-        by_origin[made and (made.place if has_source else _opcode(made))].append(value)
+        by_origin[made and (made.place if has_source else opcode_of(made))].append(value)
     groups = sorted(by_origin.values(), key=_total, reverse=True)
     if len(groups) > _MOST_GROUPS:
         groups[_MOST_GROUPS - 1 :] = [[value for group in groups[_MOST_GROUPS - 1 :] for value in group]]
@@ -151,16 +153,16 @@ def _grouped(values: Sequence[LiveValue]) -> list[list[LiveValue]]:
 
 
 def _cells(group: Sequence[LiveValue]) -> list[Text]:
-    opcodes = list(dict.fromkeys(_opcode(value.made) for value in group if value.made))
+    opcodes = list(dict.fromkeys(opcode_of(value.made) for value in group if value.made))
     return [
         Text(str(_total(group))),
-        plain(_span([value.made for value in group])),
+        plain(span_of([value.made for value in group])),
         plain(opcodes[0] + "…" * (len(opcodes) > 1) if opcodes else ""),
-        plain(_span([value.last_use for value in group])),
+        plain(span_of([value.last_use for value in group])),
     ]
 
 
-def _names(group: Sequence[LiveValue]) -> str:
+def register_names(group: Sequence[LiveValue]) -> str:
     """Neighbours join: `R4–R5` and `R6` become `R4–R6`."""
     runs: list[list[str]] = []
     for value in sorted(group, key=lambda value: int(re.sub(r"\D", "", value.name.partition("–")[0]) or 0)):
@@ -172,7 +174,7 @@ def _names(group: Sequence[LiveValue]) -> str:
     return " ".join("–".join(run) for run in runs)
 
 
-def _span(sites: Sequence[Site | None]) -> str:
+def span_of(sites: Sequence[Site | None]) -> str:
     places = sorted({site.place for site in sites if site and site.place})
     if not places:
         offsets = sorted({site.offset for site in sites if site and site.offset is not None})
@@ -186,7 +188,7 @@ def _brief(place: Place) -> str:
     return f"{os.path.basename(place.file)}:{place.line}"  # noqa: PTH119 (it may be another system's path)
 
 
-def _opcode(site: Site) -> str:
+def opcode_of(site: Site) -> str:
     return next(word for word in site.instruction.split() if not word.startswith("@")).partition(".")[0]
 
 

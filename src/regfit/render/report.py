@@ -34,9 +34,9 @@ _MOST_SITES = 6
 
 
 def print_report(console: Console, report: Report[KernelReport]) -> None:
-    names = _row_labels(report.kernels)
+    names = row_labels(report.kernels)
     if report.kernels:
-        console.print(plain(_title(report.kernels), "bold"))
+        console.print(plain(report_title(report.kernels), "bold"))
         print_lines(console, _table(report.kernels, names, console.width))
         print_lines(console, (Text(line, "dim") for line in _legend(report.kernels)))
     several_archs = len({row.arch for row in report.kernels}) > 1
@@ -77,23 +77,23 @@ def print_notes(console: Console, notes: Sequence[str]) -> None:
         console.print(Text("" if number else "\n") + Text("note: ", "cyan") + plain(note))
 
 
-def _row_labels(rows: Sequence[KernelReport]) -> list[str]:
+def row_labels(rows: Sequence[KernelReport]) -> list[str]:
     """A kernel that several files hold carries the name of its file."""
     short = labels(row.demangled for row in rows)
     homes: dict[tuple[str, str | None], set[str]] = defaultdict(set)
     for row in rows:
-        homes[row.demangled, row.arch].add(_home(row))
+        homes[row.demangled, row.arch].add(home_of(row))
     return [
-        short[row.demangled] + (f" [{_home(row)}]" if len(homes[row.demangled, row.arch]) > 1 else "")
+        short[row.demangled] + (f" [{home_of(row)}]" if len(homes[row.demangled, row.arch]) > 1 else "")
         for row in rows
     ]
 
 
-def _home(row: KernelReport) -> str:
+def home_of(row: KernelReport) -> str:
     return f"{row.input}: {row.member}" if row.member else row.input
 
 
-def _title(rows: Sequence[KernelReport]) -> str:
+def report_title(rows: Sequence[KernelReport]) -> str:
     inputs = list(dict.fromkeys(row.input for row in rows))
     archs = list(dict.fromkeys(row.arch for row in rows if row.arch))
     kernels = counted(len({(row.input, row.name) for row in rows}), "kernel")
@@ -127,13 +127,13 @@ def _figures(row: KernelReport) -> list[Text]:
     return [
         Text(f"{row.registers}+", "yellow") if row.is_provisional else Text(str(row.registers)),
         Text(f"{limit.registers:>3} {_SOURCES.get(limit.source, limit.source)}" if limit else ""),
-        _spills(row),
-        _stack(row),
+        spills_cell(row),
+        stack_cell(row),
         *_occupancy(row),
     ]
 
 
-def _spills(row: KernelReport) -> Text:
+def spills_cell(row: KernelReport) -> Text:
     if row.spill_store_bytes or row.spill_load_bytes:
         return Text(f"{row.spill_store_bytes}/{row.spill_load_bytes}", "red")
     if row.callee_spill_bytes:
@@ -143,7 +143,7 @@ def _spills(row: KernelReport) -> Text:
     return Text("?" if row.spill_store_bytes is None and row.stack_bytes != 0 else "0", "dim")
 
 
-def _stack(row: KernelReport) -> Text:
+def stack_cell(row: KernelReport) -> Text:
     size = max(row.stack_bytes or 0, row.cumulative_stack_bytes or 0)
     uses = "+".join(_STACK_USES.get(use, use) for use in row.stack_uses)
     if row.stack_unbounded:

@@ -24,7 +24,8 @@ def source_view(pressure: Pressure, width: int) -> Iterator[Text]:
     grid.gap = 1
     for file, run in groupby(shown, lambda index: pressure.lines[index].place.file):
         indices = list(run)
-        yield Text("  ") + grid.header() + plain(f"  {file}", "cyan")
+        absent = " (not at hand)" if pressure.lines[indices[0]].text is None else ""
+        yield Text("  ") + grid.header() + plain(f"  {file}{absent}", "cyan")
         texts = {index: (pressure.lines[index].text or "").expandtabs(4).rstrip() for index in indices}
         indent = min((len(text) - len(text.lstrip()) for text in texts.values() if text), default=0)
         for previous, index in zip([indices[0] - 1, *indices], indices, strict=False):

@@ -2,6 +2,7 @@
 
 from regfit.binary import Listing, Place, Value
 from regfit.diagnose.evidence.places import Chain, rooted
+from regfit.diagnose.explaining.code_text import machine_text
 from regfit.diagnose.explaining.results import Kind, LiveValue, Pressure, Site
 from regfit.diagnose.explaining.sites import margin, site_of
 from regfit.diagnose.subject import Subject
@@ -40,6 +41,7 @@ def machine_pressure(subject: Subject, listing: Listing) -> Pressure:
         site=site(listing.peak),
         values=tuple(map(described, listing.values(listing.peak))),
         lines=margin(subject.context, chains, listing.counts, spills),
+        code=machine_text(subject.context, listing, chains),
         spills=tuple(index for index, _ in spills),
         routine=None if routine == subject.kernel.name else demangle([routine])[routine],
     )

@@ -2,6 +2,7 @@
 
 from regfit.diagnose.evidence.dataflow import feeding, is_load
 from regfit.diagnose.evidence.ptx_function import PtxFunction, line_of
+from regfit.diagnose.explaining.code_text import ptx_text
 from regfit.diagnose.explaining.results import Kind, LiveValue, Pressure, Site
 from regfit.diagnose.explaining.sites import margin, site_of
 from regfit.diagnose.subject import BuildContext
@@ -45,7 +46,9 @@ def ptx_pressure(context: BuildContext, code: PtxFunction) -> Pressure | None:
         )
 
     lines = margin(context, [code.chain_of(op) for op in ops], counts)
-    return Pressure("ptx", tuple(counts), peak, site(peak), tuple(map(described, sorted(live))), lines)
+    at_peak = tuple(map(described, sorted(live)))
+    text = ptx_text(context, code, ops, counts)
+    return Pressure("ptx", tuple(counts), peak, site(peak), at_peak, lines, text)
 
 
 def _live_at(values: Values, position: int) -> set[int]:

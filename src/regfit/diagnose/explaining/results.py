@@ -1,9 +1,10 @@
 """What `explain` adds to a kernel's report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from regfit.binary import Place
+from regfit.diagnose.explaining.code_text import CodeText
 from regfit.diagnose.results import KernelReport
 from regfit.diagnose.working import WorkingLine
 
@@ -62,6 +63,7 @@ class Pressure:
     values: tuple[LiveValue, ...]
     """Those that are live at the peak."""
     lines: tuple[SourceLine, ...]
+    code: CodeText = field(repr=False, compare=False)
     spills: tuple[int, ...] = ()
     """The indices of the instructions that spill or refill."""
     routine: str | None = None

@@ -10,6 +10,7 @@ from regfit.diagnose.evidence.places import own_place, source_lines
 from regfit.diagnose.finding import Finding
 from regfit.diagnose.room import WARPGROUP, more_room
 from regfit.diagnose.spilling import callee_spill_bytes, own_spill_bytes, spill_bytes
+from regfit.diagnose.stack import stack_uses
 from regfit.diagnose.subject import Subject
 from regfit.diagnose.wording import counted, sentences
 from regfit.ptx.syntax import Statement
@@ -36,6 +37,7 @@ class _Split:
 
 def check(subject: Subject) -> Iterator[Finding]:
     if not spill_bytes(subject.kernel):
+        yield from _unmarked(subject)
         return
     place = None
     cause: str | None
@@ -56,6 +58,19 @@ def check(subject: Subject) -> Iterator[Finding]:
         cause = _cause(subject)
         fix = subject.budget_fix(CODE, lambda: _loosen(subject))
     yield subject.finding(CODE, sentences(_amount(subject), cause), fix, place)
+
+
+def _unmarked(subject: Subject) -> Iterator[Finding]:
+    """Before CUDA 12.6 a cubin does not mark its spills, but a frame at the limit is hardly anything else."""
+    kernel, limit = subject.kernel, subject.limit
+    if kernel.spill_store_bytes is not None or not kernel.stack_bytes or stack_uses(subject):
+        return
+    if limit and kernel.registers > limit.registers - _UNIT:
+        message = (
+            f"It probably spills: it has {kernel.stack_bytes:,} bytes of stack, and has reached its limit of "
+            f"{limit.registers}. A cubin from before CUDA 12.6 does not say."
+        )
+        yield subject.finding(CODE, message, "Report on the source, the PTX or the log of `ptxas -v`.")
 
 
 def _amount(subject: Subject) -> str:
