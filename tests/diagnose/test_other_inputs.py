@@ -138,3 +138,13 @@ def test_an_old_cubin_with_a_frame_at_its_limit_probably_spills(relax, built, ju
     kernel, found = judge(built("k.cubin", "-arch=sm_80", "-cubin", "-maxrregcount=40", relax(48))[0])
     assert (kernel.limit.registers, kernel.limit.source, kernel.spill_store_bytes) == (40, None, None)
     assert found["spills"].message.startswith("It probably spills")
+
+
+def test_a_large_binary_is_judged_by_its_figures_until_kernels_are_selected(built, source):
+    text = (CASES / "dynamic-index-local-array/kernel.cu").read_text()
+    many = source("".join(text.replace("tally", f"k{n}") for n in range(survey.MOST_INSPECTED + 1)))
+    cubin, _ = built("k.cubin", "-arch=sm_80", "-cubin", "-lineinfo", many)
+    report = regfit.report(cubin)
+    assert {(f.code, f.line) for kernel in report.kernels for f in kernel.findings} == {("local-array", None)}
+    assert "--kernel" in report.notes[0]
+    assert [finding.line for finding in regfit.report(cubin, kernel="k0").kernels[0].findings] == [6]

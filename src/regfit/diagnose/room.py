@@ -48,7 +48,7 @@ def more_room(subject: Subject, is_enough: Callable[[Outcome], bool]) -> str | N
     first = 0 if works(changes[0]) else bisect_left(changes, True, lo=1, key=works)
     if first == len(changes):
         return result(subject, attempt(changes[-1]), f"Even a limit of {changes[-1].cap} is not enough")
-    return sentences(changes[first].text, result(subject, attempt(changes[first])))
+    return sentences(changes[first].text, result(subject, attempt(changes[first])) or "It may take more.")
 
 
 def looser(

@@ -94,7 +94,7 @@ class Subject:
 
     @cached_property
     def code(self) -> PtxFunction | None:
-        return self.context.program.functions.get(self.kernel.name) if self.reads_ptx else None
+        return self.context.program.function(self.kernel.name) if self.reads_ptx else None
 
     @property
     def machine_code(self) -> MachineCode | None:

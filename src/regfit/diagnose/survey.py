@@ -24,8 +24,8 @@ from regfit.hardware import MAX_THREADS_PER_BLOCK
 from regfit.inputs import Build, Kernel, Options, listings, load
 from regfit.toolchain.patterns import matches_kernel
 
-MOST_INSPECTED = 16
-"""Kernels that were built already, and whose code one run reads. The rest are judged by their figures."""
+MOST_INSPECTED = 32
+"""With more kernels than this that were built already, a report reads the code of none."""
 
 
 class Survey:
@@ -61,18 +61,17 @@ class Survey:
 
     def choose_code_to_read(self) -> list[Subject]:
         """Set which kernels' PTX is read, and return those whose machine code the rules want."""
-        built = [s for s in self.subjects if s.build.kind == "binary" or not s.build.ptx]
-        suspects = [s for s in built if s.build.read_cubin and _has_more_than_spills(s.kernel)]
-        chosen = built if len(built) <= MOST_INSPECTED else suspects[:MOST_INSPECTED]
-        for subject in chosen:
-            subject.reads_ptx = True
-        if len(built) > MOST_INSPECTED and any(subject.build.read_cubin for subject in built):
+        built = [subject for subject in self.subjects if subject.build.kind == "binary"]
+        if len(built) <= MOST_INSPECTED:
+            for subject in built:
+                subject.reads_ptx = True
+        else:
             self.notes.append(
-                f"{len(built) - len(chosen):,} of {len(built):,} kernels were judged by their "
-                "figures alone; select a few with --kernel to have their code read as well"
+                f"{len(built):,} kernels were judged by their figures and calls alone; "
+                f"select up to {MOST_INSPECTED} with --kernel to have their code read as well"
             )
         readable = [s for s in self.subjects if s.reads_ptx and s.build.read_cubin]
-        wanted = [s for s in readable if spill_bytes(s.kernel) or _has_more_than_spills(s.kernel)]
+        wanted = [s for s in readable if frame_bytes(s.kernel) or _has_costly_calls(s.kernel)]
         return [s for s in wanted if s.code is None or _has_compiled_in_callee(s.kernel)]
 
     def listings(
@@ -140,10 +139,8 @@ def _as_linked(kernel: Kernel, build: Build) -> Kernel:
     return kernel
 
 
-def _has_more_than_spills(kernel: Kernel) -> bool:
-    """A frame or a call that only the code can explain."""
-    has_calls = any(c.kind != "helper" or routine_kind(c.name) == "integer-division" for c in kernel.callees)
-    return has_calls or frame_bytes(kernel) > -(-(kernel.spill_store_bytes or 0) // 8) * 8
+def _has_costly_calls(kernel: Kernel) -> bool:
+    return any(c.kind != "helper" or routine_kind(c.name) == "integer-division" for c in kernel.callees)
 
 
 def _has_compiled_in_callee(kernel: Kernel) -> bool:

@@ -59,8 +59,10 @@ class Trials:
         whole_program: bool = False,
     ) -> Outcome | None:
         """`bounds` replace the kernel's directives, and `cap_flags` ptxas's options for caps."""
-        code = self._program.functions.get(kernel)
-        if code is None or not self._allowance.admits((self, kernel)):
+        code = self._program.function(kernel)
+        # Linking a library again would mean assembling all of its modules, which can take minutes.
+        is_library = self._build.kind == "binary" and len(self._build.ptx) > 1 and not whole_program
+        if code is None or is_library or not self._allowance.admits((self, kernel)):
             return None
 
         def attempt() -> Build:

@@ -8,6 +8,7 @@ from itertools import groupby, pairwise
 from regfit.diagnose.wording import short_name
 
 _SHORT_ENOUGH = 40
+_SHORT_ARGUMENTS = 24
 _LONGEST = 78
 _WINDOW = 30
 _QUALIFIERS = re.compile(r"(?:\b\w+|\{anonymous\})::")
@@ -25,7 +26,7 @@ def labels(demangled: Iterable[str]) -> dict[str, str]:
             template, arguments = _split(brief[name])
             families[template][name] = arguments
     for template, family in families.items():
-        if any(len(brief[name]) > _SHORT_ENOUGH for name in family):
+        if any(len(", ".join(arguments)) > _SHORT_ARGUMENTS for arguments in family.values()):
             brief.update(_labelled(template, family))
     unique = _where_unique(brief, _where_unique(short, {name: name for name in short}))
     return _where_unique(_cut(unique), unique)

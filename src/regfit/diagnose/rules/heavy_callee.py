@@ -42,13 +42,14 @@ def _after_link(subject: Subject) -> Iterator[Finding]:
     if callee is None and (before is None or before >= kernel.registers or subject.build.kind != "log"):
         return
     culprit = f"`{callee.demangled}`" if callee else "a function that the log does not name"
-    rise = f"from {before} to {kernel.registers}" if before else f"to {kernel.registers}"
+    count = f"The count of {kernel.registers}"
+    if before:
+        count = f"Linking raised the count from {before} to {kernel.registers}, which"
     lost = (
         blocks_change(subject, Kernel("", "", before, shared_bytes=kernel.shared_bytes)) if before else None
     )
     message = sentences(
-        f"Linking raised the count {rise}, which is that of {culprit}: "
-        "a kernel gets the count of the heaviest function that it may call.",
+        f"{count} is that of {culprit}: a kernel gets the count of the heaviest function that it may call.",
         lost,
     )
     fix = subject.budget_fix(CODE, lambda: _link_fix(subject))
@@ -115,6 +116,6 @@ def _mismatch(context: BuildContext, name: str, cap: int, callee: str, count: in
         fix += f" Rebuilt that way, it links: {usage(outcome.kernel)}."
     fix += " Or let the compiler see both, in one file or with `-dlto`."
     kernel = build.kernel(name) or Kernel(name, name, 0)
-    calls = context.program.traits(name).calls if name in context.program.functions else ()
+    calls = context.program.traits(name).calls
     place = next(filter(None, map(own_place, _call_sites(kernel, callee, calls))), None)
     return Finding(CODE, message, fix, *(place or ()))

@@ -32,7 +32,7 @@ def check_build(context: BuildContext) -> Iterator[Finding]:
 
 
 def _one_instruction(context: BuildContext, cap: int, line: int, name: str, needed: int) -> Finding:
-    code = context.program.functions.get(name)
+    code = context.program.function(name)
     statements = list(code.function.instructions()) if code else []
     opcode = next((s.name.partition(".")[0] for s in statements if s.line == line), None)
     resets = any(statement.name.startswith("setmaxnreg") for statement in statements)

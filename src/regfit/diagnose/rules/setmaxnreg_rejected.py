@@ -18,7 +18,7 @@ _COUNT_FIX = (
 def check_build(context: BuildContext) -> Iterator[Finding]:
     errors = (m for m in context.build.diagnostics if m.severity in ("error", "fatal"))
     if error := next((error for error in errors if "setmaxnreg" in error.text), None):
-        chains = (code.chains.get(error.line or 0, ()) for code in context.program.functions.values())
+        chains = (code.chains.get(error.line or 0, ()) for code in context.program.functions)
         place = next(filter(None, map(own_place, chains)), None)
         fix = _TARGET_FIX if "not supported" in error.text else _COUNT_FIX
         yield Finding(CODE, f'The build failed: ptxas says "{error.text}".', fix, *(place or ()))

@@ -52,8 +52,8 @@ def _user_of_pragma(context: BuildContext, prefer_dynamic: bool) -> str | None:
     """ptxas does not say which kernel it means."""
     program = context.program
     users = [
-        name
-        for name, code in program.functions.items()
+        code.function.name
+        for code in program.functions
         if any(
             statement.name == ".pragma" and _PRAGMA in statement.arguments for statement in code.function.body
         )

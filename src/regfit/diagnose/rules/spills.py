@@ -151,7 +151,7 @@ def _setmaxnreg_compiled_out(subject: Subject) -> Place | None:
     if line is None or not subject.limit or not subject.limit.is_chosen:
         return None
     # If any kernel kept it, that line may be that kernel's.
-    functions = (code.function for code in subject.context.program.functions.values())
+    functions = (code.function for code in subject.context.program.functions)
     is_kept = any(s.name.startswith("setmaxnreg") for function in functions for s in function.body)
     return None if is_kept else Place(declared.file, line)
 
