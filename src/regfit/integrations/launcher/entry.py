@@ -2,8 +2,8 @@
 
 import os
 import shutil
-import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from regfit.integrations.launcher.dependencies import add_dependencies
 from regfit.integrations.launcher.messages import Policy, switch
 from regfit.integrations.launcher.native import without_native
 from regfit.integrations.launcher.plan import Plan, plan_of
+from regfit.integrations.launcher.relay import install_stand_in, listen, running, serve
 
 _DRY_RUN = ("-dryrun", "--dryrun")
 _NO_PROFILE = ("-noprof", "--dont-use-profile")
@@ -65,33 +66,34 @@ def _fails(policy: Policy, problem: str) -> bool:
 
 
 def _plain(nvcc: str, arguments: Sequence[str]) -> int:
-    with subprocess.Popen([nvcc, *arguments], close_fds=False) as process:
-        try:
-            return process.wait()
-        except BaseException:
-            process.terminate()
-            raise
+    with running([nvcc, *arguments]) as process:
+        return process.wait()
 
 
 def _intercepted(
     nvcc: str, arguments: Sequence[str], plan: Plan, policies: Mapping[Path, Policy], leading: Policy
 ) -> int:
-    from regfit.integrations.launcher.assembling import Interceptor
-    from regfit.toolchain.scratch import scratch_folder
-
     ptxas = shutil.which("ptxas", path=plan.settings.get("PATH"))
     if ptxas is None or os.name != "posix":
         problem = "no rule is applied, since the launcher needs Linux, and ptxas on nvcc's PATH"
         return 1 if _fails(leading, problem) else _plain(nvcc, arguments)
-
-    from regfit.integrations.launcher.relay import install_stand_in, run_nvcc
-
-    arguments = without_native(nvcc, arguments, plan)
     no_profile = () if any(word in _NO_PROFILE for word in arguments) else _NO_PROFILE[:1]
-    with scratch_folder() as folder:
-        interceptor = Interceptor(ptxas, policies, folder)
-        environment = install_stand_in(folder, plan.settings)
-        status = run_nvcc([nvcc, *no_profile, *arguments], environment, folder, interceptor.answer)
-    if not status and not interceptor.calls:
-        return int(_fails(leading, _BYPASSED))
-    return status
+    command = [nvcc, *no_profile, *without_native(nvcc, arguments, plan)]
+    try:
+        status, was_asked = _relayed(command, plan, ptxas, policies)
+    except OSError as error:
+        raise ToolError(f"temporary files cannot be used ({error}); set TMPDIR to another folder") from None
+    return status if status or was_asked else int(_fails(leading, _BYPASSED))
+
+
+def _relayed(command: list[str], plan: Plan, ptxas: str, policies: Mapping[Path, Policy]) -> tuple[int, bool]:
+    """nvcc's status, and whether it ran the stand-in."""
+    with tempfile.TemporaryDirectory(prefix="regfit-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        with listen(folder) as listener, running(command, install_stand_in(folder, plan.settings)) as process:
+            # Imported only now, while nvcc is busy with the source.
+            from regfit.integrations.launcher.assembling import Interceptor
+
+            interceptor = Interceptor(ptxas, policies, folder)
+            serve(listener, process, interceptor.answer)
+    return process.returncode, interceptor.calls > 0

@@ -10,12 +10,13 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from regfit.errors import ToolError
 from regfit.integrations.launcher import stand_in
 
+Process = subprocess.Popen[bytes]
 Answer = Callable[[list[str]], tuple[str, list[str] | None]]
 """From ptxas's arguments to what is to be printed, and the command to run. With none, the build fails."""
 
@@ -33,34 +34,36 @@ def install_stand_in(folder: Path, settings: Mapping[str, str]) -> dict[str, str
     return environment
 
 
-def run_nvcc(command: Sequence[str], environment: Mapping[str, str], folder: Path, answer: Answer) -> int:
-    """Requests are answered in turn, on this thread, so that a signal stops a search too."""
-    with socket.socket(socket.AF_UNIX) as listener:
-        with contextlib.chdir(folder):
-            listener.bind(stand_in.SOCKET)
-        listener.listen(socket.SOMAXCONN)
-        # Descriptors stay open, as make's job server needs.
-        nvcc = subprocess.Popen(command, env=environment, close_fds=False)
+@contextlib.contextmanager
+def running(command: Sequence[str], environment: Mapping[str, str] | None = None) -> Iterator[Process]:
+    """nvcc is stopped if the launcher is. Descriptors stay open, as make's job server needs."""
+    with subprocess.Popen(command, env=environment, close_fds=False) as nvcc:
         try:
-            _serve(listener, nvcc, answer)
+            yield nvcc
         except BaseException:
-            listener.close()
             nvcc.terminate()
             raise
-        finally:
-            nvcc.wait()
-    return nvcc.returncode
 
 
-def _serve(listener: socket.socket, nvcc: "subprocess.Popen[bytes]", answer: Answer) -> None:
-    ended, running = socket.socketpair()
+def listen(folder: Path) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    with contextlib.chdir(folder):
+        listener.bind(stand_in.SOCKET)
+    listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+def serve(listener: socket.socket, nvcc: Process, answer: Answer) -> None:
+    """Until nvcc ends. Requests are answered in turn, on this thread, so that a signal stops a search too."""
+    ended, alive = socket.socketpair()
 
     def watch() -> None:
-        with running:
+        with alive:
             nvcc.wait()
 
     threading.Thread(target=watch, daemon=True).start()
-    with ended:
+    # Closing the listener frees any stand-in that waits, so that nvcc can end.
+    with ended, listener:
         while ended not in select.select([listener, ended], [], [])[0]:
             connection, _ = listener.accept()
             # A stand-in that was killed is nvcc's to report.
