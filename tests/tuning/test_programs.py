@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from ctypes.util import find_library
 from pathlib import Path
 
 import pytest
@@ -233,3 +234,11 @@ print(driver.read(values.address, 400) == values.content)
     command = [sys.executable, "-c", script, KERNEL]
     done = subprocess.run(command, env=os.environ | {"PRETEND_FAST": "32"}, capture_output=True, text=True)
     assert done.stdout == "advance: 2.00× faster at 32 registers, with __maxnreg__(32)\nTrue\n", done.stderr
+
+
+@pytest.mark.skipif(bool(find_library("cuda")), reason="needs a machine without an NVIDIA driver")
+def test_without_a_driver_there_is_one_message_and_the_program_is_not_run(cli, tmp_path):
+    result = cli("tune", "--", "touch", tmp_path / "ran")
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert "no NVIDIA driver" in result.stderr
+    assert not (tmp_path / "ran").exists()

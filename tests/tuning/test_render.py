@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from rich.console import Console
 
+from regfit.diagnose.finding import Finding
 from regfit.measure.launch import Shape
 from regfit.measure.replay import Coverage
 from regfit.render.tune import print_tune
@@ -51,6 +52,12 @@ def test_the_table_the_chart_and_the_line_to_paste():
     assert "\n    __launch_bounds__(256, 2)\n" in text
     assert "(3 MiB) bit for bit: 1 rejected. The best of those ran at 2.50×" in " ".join(text.split())
     assert "kernels get 1.33× faster" in text
+
+
+def test_a_reason_for_skipping_is_given_once():
+    kernels = tuple(KernelTuning(name, name, "skipped", (Finding("skipped", "No PTX."),)) for name in "ab")
+    ranking = tuple(KernelTime(name, name, 1, 1.0, 0.5) for name in "ab")
+    assert "\na\nb\n  Skipped. No PTX.\n" in printed(TuneResult(("app",), "a GPU", ranking, kernels, ()))
 
 
 def test_a_name_stays_text():

@@ -66,7 +66,7 @@ def build_hook(cupti: Cupti, output: Path) -> None:
     if result.returncode:
         errors = [line for line in result.stderr.splitlines() if "error" in line]
         cause = f": {errors[0][:300]!r}" if errors else last_words(result)
-        raise ToolError(f"tune needs CUPTI 12.3 or later, and could not build with {cupti.library}{cause}")
+        raise ToolError(f"tune could not build its library with {cupti.library} (is it too old?){cause}")
     cache.store(entry, output.read_bytes())
 
 

@@ -1,6 +1,7 @@
 """The result of `tune`, for a terminal."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -44,10 +45,14 @@ def print_tune(console: Console, result: TuneResult, offers_saving: bool) -> Non
     if result.ranking:
         console.print()
         _print_ranking(console, result, names)
+    skipped: dict[tuple[Finding, ...], list[str]] = defaultdict(list)
     for kernel in result.kernels:
-        console.print()
-        console.print(plain(names[kernel.demangled], "bold"), soft_wrap=True)
-        _print_kernel(console, kernel)
+        if kernel.default:
+            console.print("", plain(names[kernel.demangled], "bold"), sep="\n", soft_wrap=True)
+            _print_kernel(console, kernel, kernel.default)
+        else:
+            skipped[kernel.findings].append(names[kernel.demangled])
+    _print_skipped(console, skipped)
     console.print()
     print_findings(console, result.findings)
     if any(kernel.best for kernel in result.kernels):
@@ -77,21 +82,25 @@ def _print_ranking(console: Console, result: TuneResult, names: dict[str, str]) 
         )
 
 
-def _print_kernel(console: Console, kernel: KernelTuning) -> None:
-    findings = kernel.findings
-    if kernel.default is None:
+def _print_skipped(console: Console, names_by_reason: Mapping[tuple[Finding, ...], list[str]]) -> None:
+    """A framework's many kernels are mostly skipped for one reason, which is said once."""
+    for findings, names in names_by_reason.items():
+        console.print()
+        print_lines(console, (plain(name, "bold") for name in names))
         for finding in findings:
             print_advice(console, replace(finding, message=f"Skipped. {finding.message}"))
-        return
-    _paragraph(console, _verdict(kernel, kernel.default))
+
+
+def _print_kernel(console: Console, kernel: KernelTuning, default: Variant) -> None:
+    _paragraph(console, tune_verdict(kernel, default))
     console.print()
     print_lines(console, (_INDENT + line for line in chart(kernel, console.width - len(_INDENT))))
     console.print()
     if kernel.best:
-        print_advice(console, _what_won(kernel.best))
+        print_advice(console, what_won(kernel.best))
         print_lines(console, [Text("    ") + plain(kernel.best.attribute or kernel.best.recipe, "cyan")])
-    _paragraph(console, plain(" ".join(_method(kernel)), "dim"))
-    for finding in findings:
+    _paragraph(console, plain(" ".join(how_measured(kernel)), "dim"))
+    for finding in kernel.findings:
         print_advice(console, finding)
 
 
@@ -99,7 +108,7 @@ def _paragraph(console: Console, text: Text) -> None:
     print_lines(console, (_INDENT + line for line in text.wrap(console, console.width - len(_INDENT))))
 
 
-def _verdict(kernel: KernelTuning, default: Variant) -> Text:
+def tune_verdict(kernel: KernelTuning, default: Variant) -> Text:
     before = f"{_spread(default)} at {default.registers} registers"
     share = "" if kernel.share is None else f" It takes {kernel.share:.0%} of the kernels' time."
     if kernel.best:
@@ -116,7 +125,7 @@ def _spread(variant: Variant) -> str:
     return f"{duration(timing.median)} ±{half:.1%}"
 
 
-def _what_won(best: Variant) -> Finding:
+def what_won(best: Variant) -> Finding:
     if best.attribute is None:
         spills = f"spills {best.spill_bytes:,} bytes" if best.spill_bytes else "spills nothing"
         shared = (
@@ -127,7 +136,7 @@ def _what_won(best: Variant) -> Finding:
     return Finding("", f"No rewriting is needed. Add this {where}:")
 
 
-def _method(kernel: KernelTuning) -> Iterator[str]:
+def how_measured(kernel: KernelTuning) -> Iterator[str]:
     coverage, shape, default = kernel.coverage, kernel.shape, kernel.default
     assert coverage and shape and default
     dynamic = f", {shape.dynamic_shared_bytes:,} dynamic shared bytes" if shape.dynamic_shared_bytes else ""

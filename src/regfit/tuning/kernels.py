@@ -22,6 +22,7 @@ from regfit.ptx.reader import parse_module
 from regfit.ptx.syntax import Module
 from regfit.search.fitting import Progress
 from regfit.toolchain import demangle, find_tool
+from regfit.toolchain.nvcc_flags import sort_flags
 from regfit.toolchain.patterns import matches_kernel
 from regfit.tuning.arguments import host_bytes, memory_of, packed
 from regfit.tuning.contest import Contest
@@ -72,7 +73,7 @@ def tune_kernel(
             code, kernel, flags = raw.code, raw.name, (*_cupy_flags(raw), *flags)
         if not isinstance(code, str | bytes | os.PathLike) or not code:
             raise InputError("give the kernel as a cupy.RawKernel, or as PTX or CUDA source")
-        ptx, _, flags = as_ptx(code, _specific(device.name, code), flags)
+        ptx, _, flags = as_ptx(code, None if sort_flags(flags).targets else device.name, flags)
         module = parse_module(ptx, "the PTX")
         name = _chosen(module, kernel)
         values = packed(arguments, parameters_of(needs_of(module, module.function(name))))
@@ -138,11 +139,6 @@ def _cupy_flags(raw: Any) -> tuple[str, ...]:
     """What CuPy adds for NVRTC."""
     include = Path(sys.modules["cupy"].__path__[0], "_core", "include")
     return (*raw.options, "-ftz=true", f"-I{include}")
-
-
-def _specific(arch: str, code: str | bytes | os.PathLike[str]) -> str | None:
-    """None for PTX that is written for this very GPU's own instructions, which keeps its target."""
-    return None if isinstance(code, str) and f".target {arch}a" in code else arch
 
 
 def _chosen(module: Module, pattern: str | None) -> str:

@@ -156,7 +156,7 @@ static void forget_functions(void) {
 }
 
 #define CONFIG_OF(p) \
-    {p->gridDimX, p->gridDimY, p->gridDimZ, p->blockDimX, p->blockDimY, p->blockDimZ, p->sharedMemBytes, p->hStream, 0, 0}
+    {p->gridDimX, p->gridDimY, p->gridDimZ, p->blockDimX, p->blockDimY, p->blockDimZ, p->sharedMemBytes, p->hStream}
 
 // Where several cases share a body, their parameters begin alike.
 static void before_call(CUpti_CallbackId id, const CUpti_CallbackData *call) {
@@ -170,7 +170,8 @@ static void before_call(CUpti_CallbackId id, const CUpti_CallbackData *call) {
         hold(call, (struct launch){CONFIG_OF(plain), WORD(plain->f), WORD(plain->kernelParams), 0, 1});
         break;
     case API(cuLaunchKernelEx): case API(cuLaunchKernelEx_ptsz):
-        if (ex->config) hold(call, (struct launch){*ex->config, WORD(ex->f), WORD(ex->kernelParams), WORD(ex->extra), 0});
+        if (!ex->config) break;
+        hold(call, (struct launch){*ex->config, WORD(ex->f), WORD(ex->kernelParams), WORD(ex->extra), 0});
         break;
     case API(cuMemFree_v2): case API(cuMemFreeAsync): case API(cuMemFreeAsync_ptsz):
     case API(cuMemFreeHost): case API(cuMemHostUnregister): case API(cuIpcCloseMemHandle):

@@ -64,7 +64,8 @@ extern "C" __global__ void magnitudes(const Span *spans, double *results, u64 fo
     if (!is_aligned(span, width_of(format))) return;
     FOR_EACH(i, 0, span.size / width_of(format)) {
         const Number number = number_at(span.target, i, format);
-        if (number.bits == number_at(span.source, i, format).bits || number.is_tiny || !isfinite(number.value)) continue;
+        const bool is_new = number.bits != number_at(span.source, i, format).bits;
+        if (!is_new || number.is_tiny || !isfinite(number.value)) continue;
         sum += ilogb(number.value);
         count += 1;
     }
