@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from regfit.diagnose.residency import Residency, occupancy
     from regfit.diagnose.results import KernelReport, Report
     from regfit.integrations.building import BudgetWarning, BuildResult, KernelBuild, build
+    from regfit.render.page.entry import write_html
     from regfit.search.budget import Budget
     from regfit.search.entry import fit
     from regfit.search.figures import Figures
@@ -49,6 +50,7 @@ __all__ = [
     "report",
     "tune",
     "tune_kernel",
+    "write_html",
 ]
 
 _HOMES = {
@@ -73,6 +75,7 @@ _HOMES = {
     "report": "regfit.diagnose.entry",
     "tune": "regfit.tuning.programs",
     "tune_kernel": "regfit.tuning.kernels",
+    "write_html": "regfit.render.page.entry",
 }
 
 if not TYPE_CHECKING:

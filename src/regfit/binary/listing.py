@@ -24,6 +24,7 @@ class Listing:
     def __init__(self, section: Section) -> None:
         self.name = section.name
         self.instructions = section.instructions
+        self.labels = section.labels
         self._liveness = Liveness(Flow(section))
         self._tracer = ValueTracer(self._liveness)
         self.live = self._liveness.in_use()

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from regfit.cli import options
+from regfit.cli.page import check_page, write_page
 from regfit.errors import InputError
 
 
@@ -41,6 +42,7 @@ def fit(
     ] = False,
     ptxas: options.Ptxas = None,
     link_flags: options.LinkFlags = "",
+    html: options.Html = None,
     json: options.Json = False,
 ) -> int:
     """Rewrite kernels to fit a register budget without spilling.
@@ -59,6 +61,7 @@ def fit(
     if link_flags:
         typer.echo("regfit: fit links nothing, so --link-flags has no effect", err=True)
     check_output(output, source)
+    check_page(html, [source])
     destination = _destination(source, config, grow_dynamic) if save or config else None
     with progress_bar() as progress:
         result = regfit.fit(
@@ -82,6 +85,7 @@ def fit(
     budget = regfit.Budget(registers, threads, blocks, dynamic_smem, not no_shared, allow_spills, exact)
     budget = replace(budget, keep_occupancy=keep_occupancy)
     saved = save_fit(result, budget, destination) if destination else None
+    write_page(html, result)
     if json:
         print_document(fit_document(result, output) | ({"saved": saved.fields} if saved else {}))
     else:

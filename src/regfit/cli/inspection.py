@@ -7,6 +7,7 @@ from typing import TypedDict
 import typer
 
 from regfit.cli import options
+from regfit.cli.page import check_page
 
 
 class Keywords(TypedDict):
@@ -20,8 +21,8 @@ class Keywords(TypedDict):
     rebuild: bool
 
 
-def inspection(show: Callable[[list[Path], Keywords, bool], int]) -> Callable[..., int]:
-    """Make a command of `show`, which gets the inputs, the keywords, and whether to print JSON."""
+def inspection(show: Callable[[list[Path], Keywords, Path | None, bool], int]) -> Callable[..., int]:
+    """Make a command of `show`, which gets the inputs, the keywords, the page, and whether to print JSON."""
 
     def command(
         context: typer.Context,
@@ -33,6 +34,7 @@ def inspection(show: Callable[[list[Path], Keywords, bool], int]) -> Callable[..
         ptxas: options.Ptxas = None,
         link_flags: options.LinkFlags = "",
         no_rebuild: options.NoRebuild = False,
+        html: options.Html = None,
         json: options.Json = False,
     ) -> int:
         keywords = Keywords(
@@ -45,7 +47,8 @@ def inspection(show: Callable[[list[Path], Keywords, bool], int]) -> Callable[..
             ptxas=ptxas,
             rebuild=not no_rebuild,
         )
-        return show(inputs, keywords, json)
+        check_page(html, inputs)
+        return show(inputs, keywords, html, json)
 
     command.__name__ = show.__name__
     command.__doc__ = f"{show.__doc__}\n\nFlags after -- go to nvcc for CUDA source, and to ptxas for PTX."

@@ -27,6 +27,7 @@ DynamicSmem = Annotated[
 Ptxas = Annotated[Path | None, typer.Option(metavar="PATH", help="Use this ptxas.")]
 LinkFlags = Annotated[str, typer.Option(metavar="FLAGS", help="nvcc's flags for the device link step.")]
 NoRebuild = Annotated[bool, typer.Option("--no-rebuild", help="Do not build again to try fixes.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page that works offline.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of text.")]
 
 

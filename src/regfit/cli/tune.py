@@ -8,21 +8,25 @@ from typing import Annotated
 import typer
 
 from regfit.cli import options
+from regfit.cli.page import check_page, write_page
 from regfit.errors import InputError
+from regfit.tuning.settings import DEFAULT_SECONDS
 
 INTERRUPTED = 128 + signal.SIGINT
 
 
 def tune(
     context: typer.Context,
-    misplaced: Annotated[list[str] | None, typer.Argument(metavar="-- PROGRAM ARGS...", hidden=True)] = None,
+    misplaced: Annotated[list[str] | None, typer.Argument(metavar="-- PROGRAM ARGS", hidden=True)] = None,
     kernel: options.Kernel = None,
     top: Annotated[int, typer.Option(metavar="N", help="Without --kernel, tune the N costliest.")] = 3,
     tolerance: Annotated[
         float | None,
         typer.Option(metavar="ERROR", help="Accept this relative error in floats. Default: the same bits."),
     ] = None,
-    seconds: Annotated[float, typer.Option(metavar="S", help="The time to spend on each kernel.")] = 40,
+    seconds: Annotated[
+        float, typer.Option(metavar="S", help="The time to spend on each kernel.")
+    ] = DEFAULT_SECONDS,
     watch: Annotated[
         float | None,
         typer.Option(metavar="S", help="For a long program: rank for S seconds, and stop it once tuned."),
@@ -35,6 +39,7 @@ def tune(
         Path | None, typer.Option(metavar="FILE", help="--save to this file, not the nearest regfit.toml.")
     ] = None,
     ptxas: options.Ptxas = None,
+    html: options.Html = None,
     json: options.Json = False,
 ) -> int:
     """Find the fastest register budget for a program's kernels, on a GPU.
@@ -55,6 +60,7 @@ def tune(
     destination = config_to_save(named=config) if save or config else None
     if destination:
         check_saveable(destination)
+    check_page(html, options.passed_on(context))
     with pausing_progress_bar() as progress:
         result = regfit.tune(
             options.passed_on(context),
@@ -71,6 +77,7 @@ def tune(
     if not json:
         print_tune(terminal(), result, offers_saving=destination is None)
     saved = result.save(destination) if destination else None
+    write_page(html, result)
     if json:
         print_document(tune_document(result, saved))
     elif destination:

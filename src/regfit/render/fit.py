@@ -57,7 +57,7 @@ def _kernel_fields(kernel: KernelFit, result: FitResult) -> dict[str, object]:
 def print_fit(console: Console, result: FitResult, output: Path) -> None:
     for kernel in result.kernels:
         console.print(plain(kernel.demangled, "bold"))
-        console.print(Padding.indent(_verdict(kernel, result.arch), 2))
+        console.print(Padding.indent(fit_verdict(kernel, result.arch), 2))
         console.print("", Padding.indent(_comparison(kernel), 2), "")
         console.print(plain(f"  recipe  {kernel.recipe}"), soft_wrap=True)
         console.print()
@@ -75,7 +75,7 @@ def print_fit(console: Console, result: FitResult, output: Path) -> None:
         console.print(plain(f"Used {tool}", "dim"), soft_wrap=True)
 
 
-def _verdict(kernel: KernelFit, arch: str) -> Text:
+def fit_verdict(kernel: KernelFit, arch: str) -> Text:
     goal = counted(kernel.cap, "register")
     if kernel.threads and kernel.blocks:
         goal += f", {counted(kernel.blocks, 'block')} of {counted(kernel.threads, 'thread')} per SM"

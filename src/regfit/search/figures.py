@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from regfit.binary import read_cubin
+from regfit.hardware import Occupancy
 from regfit.inputs.kernels import kernels_of
 from regfit.rewrite.demote import DYNAMIC_BASE_ALIGNMENT, SLOT_ALIGNMENT
 from regfit.search.goal import Goal
@@ -31,6 +32,9 @@ class Figures:
     def spill_bytes(self) -> int:
         """Stores and loads, the callees' included."""
         return self.spill_store_bytes + self.spill_load_bytes + self.callee_spill_bytes
+
+    def occupancy(self, goal: Goal, dynamic_bytes: int | None = None) -> Occupancy | None:
+        return goal.occupancy(max(self.registers, self.callee_registers), self.shared_bytes, dynamic_bytes)
 
 
 def figures_of(assembly: Assembly, subject: Subject, goal: Goal, dynamic_bytes: int | None = None) -> Figures:

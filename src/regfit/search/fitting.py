@@ -21,7 +21,7 @@ from regfit.search.preparation import prepare
 from regfit.search.remarks import CALLEES_NOT_PINNED, remarks
 from regfit.search.results import FitResult, KernelFit
 from regfit.search.subject import Subject
-from regfit.toolchain import demangle, tools_stopped
+from regfit.toolchain import Assembly, demangle, tools_stopped
 
 Progress = Callable[[str, int, int], None]
 """Takes what is being done, the steps that are done, and how many there may be in all."""
@@ -142,6 +142,9 @@ class _Fitter:
             limit=limit.registers,
             limit_source=limit.source,
             limiter=resident.limiter if resident else None,
+            original_occupancy=climb.original.occupancy(goal) if climb.original else None,
+            fitted_occupancy=fitted.occupancy(goal, recipe.dynamic_bytes),
+            original_cubin=subject.original.cubin if isinstance(subject.original, Assembly) else None,
         )
 
     def _climb(self, subject: Subject, label: str, budget: Budget) -> Climb:

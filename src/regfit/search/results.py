@@ -6,6 +6,7 @@ from pathlib import Path
 from regfit.diagnose.finding import Finding
 from regfit.errors import InputError
 from regfit.files import write_atomically
+from regfit.hardware import Occupancy
 from regfit.ptx.reader import encode
 from regfit.search.budget import Budget
 from regfit.search.figures import Figures
@@ -42,6 +43,11 @@ class KernelFit:
     limit_source: str
     limiter: str | None
     """What limits the resident blocks."""
+    original_occupancy: Occupancy | None = field(repr=False)
+    fitted_occupancy: Occupancy | None = field(repr=False)
+    """The working behind each one's `blocks_per_sm`."""
+    original_cubin: bytes | None = field(repr=False, compare=False)
+    """It has the kernel, but no other kernel of the module."""
 
 
 @dataclass(frozen=True)

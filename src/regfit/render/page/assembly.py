@@ -1,0 +1,96 @@
+"""Put a page, its styles and its scripts into one file that asks nothing of the network."""
+
+import base64
+import hashlib
+import json
+import zlib
+from array import array
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from importlib.metadata import version
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+
+from regfit.errors import printable
+from regfit.render.page.model import Page, Row
+
+_ASSETS = files("regfit.render.page") / "assets"
+_STYLES = ("theme", "layout", "table", "plot", "code")
+_SCRIPTS = (
+    "dom",
+    "rows",
+    "table",
+    "cards",
+    "plot",
+    "staircase",
+    "curve",
+    "panes",
+    "pressure",
+    "timings",
+    "main",
+)
+"""Joined into one module, since a page on disk can import none."""
+
+
+def page_html(page: Page) -> str:
+    style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    overview = {
+        "columns": page.columns,
+        "rows": [_summary(row) for row in page.rows],
+        "findings": page.findings,
+        "notes": page.notes,
+        "legend": page.legend,
+    }
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return environment.from_string(_asset("page.html")).render(
+        command=page.command,
+        title=printable(page.title),
+        version=version("regfit"),
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        overview=_packed(overview),
+        details=(_packed(_detail(row)) for row in page.rows),
+    )
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text("utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+def _summary(row: Row) -> dict[str, object]:
+    names = {"label": row.label, "name": row.name, "demangled": row.demangled, "origin": row.origin}
+    codes = list(dict.fromkeys(finding.code for finding in row.findings))
+    return {**names, "cells": row.cells, "codes": codes}
+
+
+def _detail(row: Row) -> dict[str, object]:
+    return {"verdict": row.verdict, "findings": row.findings, "cards": list(row.cards())}
+
+
+def _packed(value: object) -> str:
+    """In base64, no text can be taken for markup. A kernel is unpacked when it is chosen."""
+    text = json.dumps(_plain(value), separators=(",", ":"), allow_nan=False)
+    return base64.b64encode(zlib.compress(text.encode())).decode()
+
+
+def _plain(value: object) -> object:
+    """Fit for JSON, and with control characters made visible: they can hide or reorder what a reader sees."""
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, str):
+        return "\n".join(line if line.isprintable() else printable(line) for line in value.split("\n"))
+    if isinstance(value, array):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    fields = vars(value) if is_dataclass(value) else value
+    assert isinstance(fields, Mapping), value
+    return {key: _plain(item) for key, item in fields.items()}

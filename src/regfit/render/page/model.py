@@ -1,0 +1,78 @@
+"""What a page shows, whichever command it comes from: a table of kernels, and cards for the chosen one."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rich.text import Text
+
+from regfit.diagnose.finding import Finding
+from regfit.render.columns import Column
+
+Tone = Literal["", "good", "warn", "bad", "dim"]
+Width = Literal["third", "two-thirds", "full"]
+
+_TONES: dict[str, Tone] = {"green": "good", "yellow": "warn", "red": "bad", "dim": "dim"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    key: float | None = None
+    """What the column is sorted by, if not by its text."""
+    tone: Tone = ""
+    bar: float | None = None
+    """From 0 to 1."""
+
+    @classmethod
+    def of(cls, text: Text, key: float | None = None) -> "Cell":
+        """With the words and the colour that the terminal gives it."""
+        styles = " ".join(map(str, (text.style, *(span.style for span in text.spans)))).split()
+        return cls(text.plain.strip(), key, next((_TONES[word] for word in styles if word in _TONES), ""))
+
+    @classmethod
+    def number(cls, value: int | None, tone: Tone = "") -> "Cell":
+        """`tone` is for a value other than 0."""
+        return cls("?", tone="dim") if value is None else cls(f"{value:,}", value, tone if value else "dim")
+
+
+@dataclass(frozen=True)
+class Card:
+    kind: str
+    """Names the function in `main.js` that draws `content`."""
+    title: str
+    content: object
+    remark: str = ""
+    width: Width = "full"
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    name: str
+    demangled: str
+    origin: str
+    """Its file and architecture."""
+    cells: Sequence[Cell]
+    verdict: Cell
+    findings: Sequence[Finding]
+    cards: Callable[[], Iterable[Card]]
+    """Called for one kernel at a time, so that a library's code is never all unpacked at once."""
+
+
+@dataclass(frozen=True)
+class Page:
+    command: str
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    findings: Sequence[Finding]
+    """About the result as a whole."""
+    notes: Sequence[str]
+    legend: Sequence[str] = ()
+
+
+def table_card(
+    title: str, columns: Sequence[Column], rows: Iterable[Sequence[Cell]], remark: str, width: Width
+) -> Card:
+    return Card("table", title, {"columns": columns, "rows": list(rows)}, remark, width)

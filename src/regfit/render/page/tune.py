@@ -1,0 +1,144 @@
+"""The page for `tune`: time against registers."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from functools import partial
+
+from regfit.render.columns import Column
+from regfit.render.names import labels
+from regfit.render.page.model import Card, Cell, Page, Row
+from regfit.render.tune import how_measured, tune_verdict, what_won
+from regfit.render.tune_chart import duration
+from regfit.tuning.results import KernelTime, KernelTuning, TuneResult, Variant
+
+_COLUMNS = (
+    Column("Share", is_numeric=True),
+    Column("Time", is_numeric=True),
+    Column("Launches", is_numeric=True),
+    Column("Verdict"),
+    Column("Speed-up", is_numeric=True),
+    Column("Registers", is_numeric=True),
+)
+_FIGURES = ("Time", "Speed-up", "Runs", "Registers", "Cap", "Blocks", "Spills", "Added shared")
+_VARIANT_COLUMNS = (
+    Column("Variant"),
+    *(Column(title, is_numeric=True) for title in _FIGURES),
+    Column("Results"),
+    Column("Recipe"),
+)
+_KINDS = {"default": "default", "knobs": "ptxas alone", "rewritten": "rewritten"}
+
+
+def tune_page(result: TuneResult | KernelTuning) -> Page:
+    if isinstance(result, KernelTuning):
+        label = labels([result.demangled])[result.demangled]
+        return Page("tune", label, _COLUMNS, [_tuned_row(result, None, label)], (), _tools([result]))
+    times = {line.name: line for line in result.ranking}
+    tuned = {kernel.name for kernel in result.kernels}
+    names = labels([*(k.demangled for k in result.kernels), *(line.demangled for line in result.ranking)])
+    rows = [_tuned_row(kernel, times.get(kernel.name), names[kernel.demangled]) for kernel in result.kernels]
+    rows += [_other_row(line, names[line.demangled]) for line in result.ranking if line.name not in tuned]
+    title = shlex.join(result.command) + (f" on {result.device}" if result.device else "")
+    return Page("tune", title, _COLUMNS, rows, result.findings, list(_notes(result)))
+
+
+def _notes(result: TuneResult) -> Iterator[str]:
+    if result.interrupted:
+        yield "The run was interrupted."
+    if any(kernel.best for kernel in result.kernels):
+        yield f"If every launch gains alike, the program's kernels get {result.speed_up:.2f}× faster."
+    yield from _tools(list(result.kernels))
+
+
+def _tools(kernels: list[KernelTuning]) -> list[str]:
+    return list(dict.fromkeys(f"Used {kernel.ptxas}" for kernel in kernels if kernel.ptxas))
+
+
+def _tuned_row(kernel: KernelTuning, time: KernelTime | None, label: str) -> Row:
+    default, best = kernel.default, kernel.best
+    cells = [Cell(kernel.verdict, tone="good" if best else ""), Cell(), Cell()]
+    if default and best:
+        cells[1] = Cell(f"{kernel.speed_up:.2f}×", kernel.speed_up, "good")
+        cells[2] = Cell(f"{default.registers} → {best.registers}", best.registers)
+    elif default:
+        cells[2] = Cell.number(default.registers)
+    return Row(
+        label=label,
+        name=kernel.name,
+        demangled=kernel.demangled,
+        origin=kernel.arch or "",
+        cells=[*_profile(time), *cells],
+        verdict=Cell.of(tune_verdict(kernel, default)) if default else Cell("Skipped", tone="warn"),
+        findings=kernel.findings,
+        cards=partial(_cards, kernel),
+    )
+
+
+def _other_row(time: KernelTime, label: str) -> Row:
+    cells = [*_profile(time), Cell("not tuned", tone="dim"), Cell(), Cell()]
+    verdict = Cell("Not tuned. Select it with --kernel, or raise --top.", tone="dim")
+    return Row(label, time.name, time.demangled, "", cells, verdict, (), tuple)
+
+
+def _profile(time: KernelTime | None) -> list[Cell]:
+    if time is None:
+        return [Cell()] * 3
+    return [
+        Cell(f"{time.share:.1%}", time.share, bar=time.share),
+        Cell(duration(time.milliseconds), time.milliseconds),
+        Cell.number(time.launches),
+    ]
+
+
+def _cards(kernel: KernelTuning) -> Iterator[Card]:
+    if kernel.default is None:
+        return
+    others = [variant for variant in kernel.variants if variant.kind != "default"]
+    variants = sorted([kernel.default, *others], key=lambda variant: variant.timing.median)
+    best = kernel.best
+    won = {"text": what_won(best).message, "code": best.attribute or best.recipe} if best else {}
+    content = {
+        "points": [_point(variant, kernel) for variant in variants],
+        "columns": _VARIANT_COLUMNS,
+        "rows": [_cells(variant, kernel) for variant in variants],
+        "beside": Card("advice", "The result", {**won, "notes": list(how_measured(kernel))}, width="third"),
+    }
+    yield Card("timings", "Time against registers", content, "median and quartiles", "two-thirds")
+
+
+def _point(variant: Variant, kernel: KernelTuning) -> dict[str, object]:
+    return {
+        "kind": variant.kind,
+        "label": _KINDS[variant.kind],
+        "registers": variant.registers,
+        "blocks": variant.blocks_per_sm,
+        "timing": variant.timing,
+        "time": duration(variant.timing.median),
+        "accepted": variant.accepted,
+        "is_best": variant == kernel.best,
+    }
+
+
+def _cells(variant: Variant, kernel: KernelTuning) -> list[Cell]:
+    kind, speed_up = _KINDS[variant.kind], kernel.speed_up_of(variant)
+    return [
+        Cell(f"{kind} (best)", tone="good") if variant == kernel.best else Cell(kind),
+        Cell(duration(variant.timing.median), variant.timing.median),
+        Cell(f"{speed_up:.2f}×", speed_up),
+        Cell.number(variant.timing.runs),
+        Cell.number(variant.registers),
+        Cell.number(variant.cap) if variant.cap else Cell("–", tone="dim"),
+        Cell.number(variant.blocks_per_sm),
+        Cell.number(variant.spill_bytes, "bad"),
+        Cell.number(variant.added_shared_bytes),
+        _agreement(variant),
+        Cell(variant.attribute or variant.recipe),
+    ]
+
+
+def _agreement(variant: Variant) -> Cell:
+    if variant.identical:
+        return Cell("identical", tone="dim")
+    difference = f"differ by {variant.error:.1e}" if math.isfinite(variant.error) else "differ"
+    return Cell(difference, tone="warn") if variant.accepted else Cell(f"{difference}: rejected", tone="bad")
