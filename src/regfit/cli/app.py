@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from regfit.cli import explain, fit, nvcc, occupancy, report, tune
+from regfit.cli import check, diff, explain, fit, nvcc, occupancy, report, tune
 from regfit.cli.failure import fail
 from regfit.errors import RegfitError
 
@@ -22,6 +22,8 @@ app.command()(report.report)
 app.command()(explain.explain)
 app.command()(fit.fit)
 app.command()(tune.tune)
+app.command()(check.check)
+app.command()(diff.diff)
 
 
 @app.command("occupancy", help=occupancy.SUMMARY)

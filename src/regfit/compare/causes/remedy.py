@@ -1,0 +1,39 @@
+"""Try to win a lost occupancy step back with a cap, and quote the result."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from regfit.compare.causes.rebuilds import Rebuilds
+from regfit.compare.results import KernelChange
+from regfit.diagnose.advice import fit_command, spelled, usage, with_block
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.spilling import spill_bytes
+from regfit.diagnose.subject import Subject
+from regfit.diagnose.wording import counted, sentences
+from regfit.hardware import cap_for_bounds
+
+
+def cap_trial(kernel: KernelChange, subject: Subject, rebuilds: Rebuilds) -> Iterator[Finding]:
+    before, after = kernel.old_occupancy, kernel.new_occupancy
+    if not (before and after and subject.arch and subject.build.sources) or subject.build.debug:
+        return
+    if before.threads != after.threads or before.blocks_per_sm <= after.blocks_per_sm:
+        return
+    is_other_arch = kernel.old and kernel.old.arch != kernel.arch
+    if is_other_arch or after.limiter != "registers" or subject.kernel.uses_setmaxnreg:
+        return
+    cap = cap_for_bounds(subject.arch, after.threads, before.blocks_per_sm)
+    bounds = replace(subject.bounds, maxnreg=cap)
+    if subject.bounds.maxntid or subject.bounds.reqntid:
+        bounds = with_block(subject.bounds, after.threads, before.blocks_per_sm)
+    outcome = rebuilds.of(subject).reassembled(subject.kernel.name, bounds=bounds)
+    if outcome is None or outcome.kernel.registers > cap:
+        return
+    blocks = counted(before.blocks_per_sm, "block")
+    message = f"To have {blocks} per SM again, the kernel may take {cap} registers at most."
+    tried = f"Rebuilt with {spelled(subject.build, bounds)}: {usage(outcome.kernel)}."
+    if spill_bytes(outcome.kernel) > spill_bytes(subject.kernel):
+        fix = sentences(f"A cap alone would spill. {tried}", fit_command(subject, cap))
+    else:
+        fix = f"Pin that budget. {tried} Fewer registers are not always faster, so time it."
+    yield subject.finding("step-lost", message, fix)

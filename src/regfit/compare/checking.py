@@ -1,0 +1,124 @@
+"""`regfit.check`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from regfit.compare.baseline import Baseline, baseline_of, read_baseline, write_baseline
+from regfit.compare.budgets import Budgets
+from regfit.compare.causes.against_baseline import causes_against_baseline
+from regfit.compare.pairing import paired
+from regfit.compare.ratchet import compared, ranked, removed, untold
+from regfit.compare.records import Record
+from regfit.compare.results import Comparison, KernelChange
+from regfit.compare.sides import MOST_EXAMINED, Side, ptxas_version, unexamined
+from regfit.compare.updating import relabelled, selected, superseded
+from regfit.diagnose.subject import Launch
+from regfit.diagnose.wording import counted, listed
+from regfit.errors import InputError
+from regfit.inputs import Options
+
+
+def check(
+    *inputs: str | Path,
+    baseline: str | Path,
+    update: bool = False,
+    kernel: str | None = None,
+    arch: str | None = None,
+    threads: int | None = None,
+    dynamic_smem: int | None = None,
+    flags: Sequence[str] = (),
+    link_flags: Sequence[str] = (),
+    ptxas: Path | None = None,
+    config: str | Path | None = None,
+    budgets: bool = True,
+) -> Comparison:
+    """Hold each kernel to its entry in `baseline`, and to its budget in `regfit.toml`.
+
+    `passed` is false on more spills or stack, a lost occupancy step, or a broken budget. `update` records the
+    present figures, and keeps the entries of other files, kernels and architectures.
+    """
+    path, launch = Path(baseline), Launch(threads, dynamic_smem)
+    known = _read(path, may_be_missing=update)
+    rules = Budgets(config, budgets)
+    side = Side(
+        inputs, Options(arch, tuple(flags), tuple(link_flags), ptxas), launch, kernel, rules.launch_of
+    )
+    if update:  # another run may have written to it while this one compiled
+        known = _read(path, may_be_missing=True)
+    run = _Run(known, side, kernel)
+    kernels = ranked([*run.present(rules, launch), *map(removed, run.gone)])
+    if update:
+        kernels = ranked(map(_accepted, kernels))
+    failing = [k.new for k in kernels if k.new and k.status == "worse"]
+    side.examine(failing[:MOST_EXAMINED])
+    kernels = tuple(_with_causes(side.located(each), side, known) for each in kernels)
+    report = side.report
+    is_updated = update and not report.build_failed
+    if is_updated and (fresh := run.updated()) != known:
+        write_baseline(path, fresh)
+    notes = [*report.notes, *untold(kernels), *unexamined(len(failing)), *run.notes(is_updated)]
+    notes += rules.idle_rules() if kernel is None else ()
+    if report.build_failed:
+        kernels = tuple(each for each in kernels if each.new)
+    return Comparison(kernels, report.findings, tuple(notes), report.build_failed, str(path), is_updated)
+
+
+def _read(path: Path, may_be_missing: bool) -> Baseline:
+    known = read_baseline(path)
+    if known is None and not may_be_missing:
+        state = "is empty" if path.exists() else "does not exist"
+        raise InputError(f"{state}; record a baseline with --update, and check it in", str(path))
+    if known is None and not path.parent.is_dir():
+        raise InputError("cannot be written: its folder does not exist", str(path))
+    return known or Baseline()
+
+
+def _accepted(kernel: KernelChange) -> KernelChange:
+    """The spills that a kernel has when it is first recorded are no regression."""
+    if kernel.old:
+        return kernel
+    broken = tuple(change for change in kernel.changes if change.code == "budget")
+    return replace(kernel, status="worse" if broken else "new", changes=broken)
+
+
+def _with_causes(kernel: KernelChange, side: Side, known: Baseline) -> KernelChange:
+    if kernel.new is None or kernel.status != "worse":
+        return kernel
+    subject, profile = side.subjects[kernel.new], side.profiles.get(kernel.new)
+    return replace(kernel, causes=causes_against_baseline(kernel, subject, profile, known.ptxas))
+
+
+class _Run:
+    """These inputs against that baseline."""
+
+    def __init__(self, known: Baseline, side: Side, pattern: str | None) -> None:
+        self.known = known
+        self.side = side
+        self.chosen = selected(known.records, side.subjects, pattern)
+        self.pairs = paired(self.chosen, list(side.subjects))
+        self.replaced = superseded(known.records, self.chosen, self.pairs, side.paths, side.names)
+        self.taken = set(self.pairs.values())
+        self.gone: set[Record] = self.replaced - self.taken
+
+    def present(self, rules: Budgets, launch: Launch) -> Iterator[KernelChange]:
+        for record, subject in self.side.subjects.items():
+            yield compared(self.pairs.get(record), record, launch, rules.broken_by(subject, record))
+
+    def updated(self) -> Baseline:
+        kept = [record for record in self.known.records if record not in self.replaced]
+        versions = [*filter(None, map(ptxas_version, self.side.builds)), *(self.known.ptxas if kept else ())]
+        return baseline_of([*kept, *relabelled(self.side.subjects, self.known.records)], versions)
+
+    def notes(self, is_updated: bool) -> Iterator[str]:
+        others = [
+            record for record in self.chosen if record not in self.replaced and record not in self.taken
+        ]
+        if others:
+            files = listed(sorted({record.file for record in others}))
+            fate = "kept" if is_updated else "not checked"
+            yield f"{fate}: {counted(len(others), 'kernel')} that the baseline has from {files}"
+        if self.side.subjects and not (self.pairs or is_updated):
+            archs = sorted({record.arch or "no architecture" for record in self.known.records})
+            scope = f", which is for {listed(archs, 8)}" if archs else ""
+            yield f"nothing was compared: none of these kernels is in the baseline{scope}"

@@ -1,0 +1,77 @@
+"""`regfit.diff`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from regfit.compare.causes.between_builds import with_causes
+from regfit.compare.causes.rebuilds import Rebuilds
+from regfit.compare.pairing import paired
+from regfit.compare.ratchet import compared, ranked, removed, untold
+from regfit.compare.results import Comparison, KernelChange
+from regfit.compare.sides import MOST_EXAMINED, Side, unexamined
+from regfit.diagnose.subject import Launch
+from regfit.diagnose.wording import short_name
+from regfit.inputs import Options
+
+
+def diff(
+    old: str | Path,
+    new: str | Path,
+    *,
+    kernel: str | None = None,
+    arch: str | None = None,
+    threads: int | None = None,
+    dynamic_smem: int | None = None,
+    flags: Sequence[str] = (),
+    link_flags: Sequence[str] = (),
+    ptxas: Path | None = None,
+    old_flags: Sequence[str] = (),
+    new_flags: Sequence[str] = (),
+    old_ptxas: Path | None = None,
+    new_ptxas: Path | None = None,
+    rebuild: bool = True,
+) -> Comparison:
+    """What changed in each kernel from `old` to `new`, and the likely cause.
+
+    Each side gets `flags` and then its own, and its own ptxas in place of `ptxas`. The two may be one file.
+    With `rebuild`, the new side is built again, to see which flag matters and whether a cap helps.
+    """
+    launch = Launch(threads, dynamic_smem)
+    before, after = (
+        Side([path], Options(arch, (*flags, *own), tuple(link_flags), own_ptxas or ptxas), launch, kernel)
+        for path, own, own_ptxas in ((old, old_flags, old_ptxas), (new, new_flags, new_ptxas))
+    )
+    pairs = paired(list(before.subjects), list(after.subjects), renames=True)
+    gone = before.subjects.keys() - pairs.values()
+    kernels = ranked([*(compared(pairs.get(r), r, launch) for r in after.subjects), *map(removed, gone)])
+    changed = [(k.old, k.new) for k in kernels if k.old and k.new and k.changes]
+    before.examine([record for record, _ in changed[:MOST_EXAMINED]])
+    after.examine([record for _, record in changed[:MOST_EXAMINED]])
+    rebuilds = Rebuilds(rebuild)
+    kernels = tuple(_explained(after.located(each), before, after, rebuilds) for each in kernels)
+    notes = (*before.report.notes, *after.report.notes, *untold(kernels), *unexamined(len(changed)))
+    return Comparison(
+        tuple(each for each in kernels if each.new or not after.report.build_failed),
+        (*before.report.findings, *after.report.findings),
+        tuple(dict.fromkeys((*notes, *_on_pairing(kernels), *_on_lines(before, after)))),
+        before.report.build_failed or after.report.build_failed,
+    )
+
+
+def _explained(kernel: KernelChange, before: Side, after: Side, rebuilds: Rebuilds) -> KernelChange:
+    if kernel.old and kernel.changes and kernel.new:
+        return with_causes(kernel, before, after, rebuilds)
+    return replace(kernel, causes=kernel.report.findings) if kernel.report and kernel.changes else kernel
+
+
+def _on_pairing(kernels: Sequence[KernelChange]) -> Iterator[str]:
+    for each in kernels:
+        if each.old and (was := short_name(each.old.kernel)) != (now := short_name(each.name)):
+            yield f"{now} is compared with {was}, since each is the only kernel that the other side lacks"
+
+
+def _on_lines(*sides: Side) -> Iterator[str]:
+    profiles = [profile for side in sides for profile in side.profiles.values()]
+    if any(p.pressure and not p.has_source and p.subject.build.kind == "binary" for p in profiles):
+        yield "build with -lineinfo, or give the CUDA source, to have the source lines compared"

@@ -1,0 +1,52 @@
+"""Names for kernels and files that are the same in every checkout.
+
+Baselines hold these names: whatever changes the name of the same kernel parts it from its history.
+"""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import PurePath
+
+# nvcc wraps what has internal linkage in a namespace whose name holds a hash of the file's path.
+_INTERNAL_SCOPE = re.compile(r"\b_INTERNAL_?[\w$]+::")
+_MANGLED_SCOPE = re.compile(r"(\d{2,3})(?=_GLOBAL__N_|_INTERNAL)")
+
+
+def stable_name(demangled: str) -> str:
+    """Demangling has already dropped the `__nv_static_` prefix and the hash of an anonymous namespace."""
+    if demangled.startswith("_Z"):
+        return _without_mangled_scopes(demangled)
+    return _INTERNAL_SCOPE.sub("", demangled).removeprefix("void ")
+
+
+def _without_mangled_scopes(name: str) -> str:
+    """For a name that the demangler cannot read."""
+    kept = ""
+    while scope := _MANGLED_SCOPE.search(name):
+        digits = scope[1]
+        if scope.end() + int(digits) > len(name):  # the first digit ends the name before
+            digits = digits[1:]
+        kept += name[: scope.end() - len(digits)] + "12_GLOBAL__N_1"
+        name = name[scope.end() + int(digits) :]
+    return kept + name
+
+
+def full_path(path: str) -> str:
+    return PurePath(os.path.abspath(path)).as_posix()  # noqa: PTH100 (links stay as the user named them)
+
+
+def file_labels(paths: Iterable[str]) -> dict[str, str]:
+    """Each file's name, with as many of its folders as tell it from the others."""
+    parts = {path: full_path(path).split("/") for path in paths}
+    labels: dict[str, str] = {}
+    for depth in range(1, max(map(len, parts.values()), default=0) + 1):
+        tails = {path: "/".join(pieces[-depth:]) for path, pieces in parts.items() if path not in labels}
+        counts = Counter(tails.values())
+        labels |= {path: tail for path, tail in tails.items() if counts[tail] == 1}
+    return {path: labels.get(path, pieces[-1]) for path, pieces in parts.items()}
+
+
+def is_labelled(path: str, label: str) -> bool:
+    return f"/{path}".endswith(f"/{label.lstrip('/')}")

@@ -1,0 +1,107 @@
+"""The figures by which two builds of a kernel are compared. What an input cannot tell is None, never 0."""
+
+import contextlib
+from dataclasses import dataclass, field, replace
+
+from regfit.compare.identity import full_path, stable_name
+from regfit.diagnose.spilling import callee_spill_bytes, frame_bytes
+from regfit.diagnose.subject import ASSUMED_THREADS, Launch, Subject
+from regfit.diagnose.wording import short_name
+from regfit.errors import InputError
+from regfit.hardware import Bounds, Occupancy, architecture, occupancy
+from regfit.inputs import Callee
+
+
+@dataclass(frozen=True)
+class Record:
+    """One kernel on one architecture. The fields are the keys of a baseline's entry."""
+
+    kernel: str
+    arch: str | None
+    file: str
+    registers: int
+    limit: int | None
+    spill_stores: int | None
+    spill_loads: int | None
+    stack: int | None
+    """With its callees' frames."""
+    shared: int | None
+    callee_spills: int = 0
+    stack_unbounded: bool = False
+    declared_threads: int | None = None
+    """The block size that the kernel declares."""
+    threads: int | None = None
+    """The block size that the user gave."""
+    dynamic_shared: int | None = None
+    calls: tuple[str, ...] = ()
+    path: str = field(default="", compare=False, repr=False)
+    """Of the input, in full. A baseline does not keep it."""
+
+    @property
+    def spills(self) -> int:
+        return (self.spill_stores or 0) + (self.spill_loads or 0) + self.callee_spills
+
+    @property
+    def weight(self) -> tuple[int, ...]:
+        """Larger is worse."""
+        return self.spills, self.stack_unbounded, self.stack or 0, self.registers, self.shared or 0
+
+
+def record_of(subject: Subject, file: str, launch: Launch) -> Record:
+    """From the figures alone: no code is read."""
+    kernel = subject.kernel
+    bounds = kernel.bounds or Bounds()
+    knows_stack = (kernel.stack_bytes, kernel.cumulative_stack_bytes, kernel.local_bytes) != (None,) * 3
+    # One block size for a whole library cannot be meant for a kernel that forbids it.
+    size = launch.threads or 0
+    is_allowed = size <= (bounds.maxntid or size) and size == (bounds.reqntid or size)
+    dynamic = launch.dynamic_shared_bytes
+    return Record(
+        kernel=stable_name(kernel.demangled),
+        arch=subject.build.arch,
+        file=file,
+        registers=kernel.registers,
+        limit=kernel.recorded_cap,
+        spill_stores=kernel.spill_store_bytes,
+        spill_loads=kernel.spill_load_bytes,
+        stack=frame_bytes(kernel) if knows_stack else None,
+        shared=kernel.shared_bytes,
+        callee_spills=callee_spill_bytes(kernel),
+        stack_unbounded=bool(kernel.stack_unbounded),
+        declared_threads=kernel.threads or bounds.reqntid or bounds.maxntid,
+        threads=launch.threads if is_allowed else None,
+        dynamic_shared=kernel.dynamic_shared_bytes if dynamic is None else dynamic,
+        calls=tuple(sorted({call_name(callee) for callee in kernel.callees})),
+        path=full_path(subject.build.input),
+    )
+
+
+def call_name(callee: Callee) -> str:
+    return short_name(stable_name(callee.demangled))
+
+
+def occupancy_of(record: Record, threads: int | None = None) -> Occupancy | None:
+    """None if the architecture is unknown."""
+    threads = threads or record.threads or record.declared_threads or ASSUMED_THREADS
+    with contextlib.suppress(InputError):
+        arch = architecture(record.arch or "")
+        found = occupancy(arch, threads, record.registers, record.shared or 0, record.dynamic_shared or 0)
+        if threads > (record.declared_threads or threads):
+            return replace(found, blocks_per_sm=0, limiter="block-size", fraction=0.0)
+        return found
+    return None
+
+
+def occupancies(old: Record, new: Record, launch: Launch) -> tuple[Occupancy | None, Occupancy | None]:
+    """For the same launch, unless each kernel declares its own. So a changed option is no regression."""
+    given = new.threads or old.threads
+    old_threads = min(filter(None, (given, old.declared_threads)), default=new.declared_threads)
+    new_threads = given or new.declared_threads or old.declared_threads
+    if launch.dynamic_shared_bytes is not None or old.dynamic_shared is None:
+        old = replace(old, dynamic_shared=new.dynamic_shared)
+    elif new.dynamic_shared is None:
+        new = replace(new, dynamic_shared=old.dynamic_shared)
+    if old.shared is None or new.shared is None:
+        shared = old.shared or new.shared
+        old, new = replace(old, shared=shared), replace(new, shared=shared)
+    return occupancy_of(old, old_threads), occupancy_of(new, new_threads)

@@ -1,0 +1,80 @@
+"""One side of a comparison: every kernel's figures, and a closer look at the few that changed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from regfit.compare.identity import file_labels, full_path, stable_name
+from regfit.compare.profile import Profile, profile_of
+from regfit.compare.records import Record, record_of
+from regfit.compare.results import KernelChange
+from regfit.diagnose.results import KernelReport
+from regfit.diagnose.subject import Launch, Subject
+from regfit.diagnose.survey import Survey
+from regfit.inputs import Build, Options
+
+MOST_EXAMINED = 16
+"""Changed kernels whose code one run reads."""
+
+
+class Side:
+    def __init__(
+        self,
+        inputs: Sequence[str | Path],
+        options: Options,
+        launch: Launch,
+        pattern: str | None,
+        launch_of: Callable[[Subject], Launch] = lambda subject: subject.launch,
+    ) -> None:
+        self._survey = Survey(inputs, options, launch, pattern, False)
+        subjects = self._survey.subjects
+        self.builds = list({id(subject.build): subject.build for subject in subjects}.values())
+        labels = file_labels(build.input for build in self.builds)
+        self.subjects = {record_of(s, labels[s.build.input], launch_of(s)): s for s in reversed(subjects)}
+        """Copies of a kernel in one file count once, if their figures agree."""
+        self.profiles: dict[Record, Profile] = {}
+        self._rows: dict[Subject, KernelReport] = {}
+
+    @property
+    def paths(self) -> set[str]:
+        return {full_path(build.input) for build in self.builds}
+
+    @property
+    def names(self) -> set[str]:
+        """Also those that `--kernel` leaves out."""
+        return {stable_name(kernel.demangled) for build in self.builds for kernel in build.kernels}
+
+    def examine(self, records: Sequence[Record]) -> None:
+        """Read the code of these kernels, and then judge all. Nothing is built again."""
+        chosen = {self.subjects[record]: record for record in records}
+        for subject in chosen:
+            subject.reads_ptx = True
+        readable = [subject for subject in chosen if subject.build.read_cubin]
+        for subject, listing in self._survey.listings(readable):
+            self.profiles[chosen[subject]] = profile_of(subject, listing)
+        for subject, record in chosen.items():
+            if record not in self.profiles:
+                self.profiles[record] = profile_of(subject, None)
+        self.report = self._survey.report(self._rows.setdefault)
+
+    def row(self, record: Record) -> KernelReport:
+        return self._rows[self.subjects[record]]
+
+    def located(self, kernel: KernelChange) -> KernelChange:
+        """With the new kernel's report and its place."""
+        if kernel.new is None:
+            return kernel
+        subject = self.subjects[kernel.new]
+        place = subject.declared_at
+        file = subject.context.as_given(place.file) if place else subject.build.input
+        return replace(kernel, report=self.row(kernel.new), file=file, line=place.line if place else None)
+
+
+def ptxas_version(build: Build) -> str | None:
+    return ".".join(map(str, build.ptxas_version)) if build.ptxas_version else None
+
+
+def unexamined(count: int) -> list[str]:
+    if count <= MOST_EXAMINED:
+        return []
+    return [f"the code of {MOST_EXAMINED} of {count:,} changed kernels was read; select others with --kernel"]

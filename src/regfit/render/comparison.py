@@ -1,0 +1,90 @@
+"""A check or a diff in the terminal: the kernels that changed, then why, and the verdict last."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from regfit.compare.results import Comparison, Edit, KernelChange, LineChange
+from regfit.render import comparison_words as words
+from regfit.render.columns import Column, Grid
+from regfit.render.report import print_notes
+from regfit.render.terminal import plain, print_advice, print_findings, print_lines
+
+_STYLES = {"worse": "bold red", "better": "green", "changed": "yellow", "neutral": "yellow"}
+_COLUMNS = (Column(""), Column("arch"), *(Column(name, True) for name in words.FIGURES), Column("kernel"))
+_MOST_ROWS = 40
+"""Of each status but `worse`."""
+
+
+def print_comparison(console: Console, comparison: Comparison) -> None:
+    shown = words.listed_kernels(comparison)
+    print_findings(console, comparison.findings)
+    if shown:
+        print_lines(console, _table(shown))
+    for label, kernel in shown:
+        if words.is_detailed(kernel, comparison):
+            _print_kernel(console, label, kernel)
+    print_notes(console, comparison.notes)
+    if shown or comparison.notes or comparison.findings:
+        console.print()
+    is_check = comparison.baseline is not None
+    style = "bold" if not is_check else "bold green" if comparison.passed else "bold red"
+    summary = plain(f" {words.tally(comparison)}" + (f" ({comparison.baseline})" if is_check else ""))
+    print_lines(console, [Text.assemble((f"{words.verdict(comparison)}.", style), summary)])
+    if step := words.next_step(comparison):
+        console.print(step)
+
+
+def _table(shown: Sequence[tuple[str, KernelChange]]) -> Iterator[Text]:
+    """The name comes last, so that a long one breaks no column."""
+    rows: dict[str, list[list[Text]]] = {}
+    for label, kernel in shown:
+        cells = [Text(cell, "bold" if "→" in cell else "") for cell in words.figures(kernel)]
+        verdict = Text(kernel.status, _STYLES.get(kernel.status, "dim"))
+        rows.setdefault(kernel.status, []).append(
+            [verdict, plain(kernel.arch or "?"), *cells, plain(label, "cyan")]
+        )
+    kept = {status: group if status == "worse" else group[:_MOST_ROWS] for status, group in rows.items()}
+    grid = Grid(_COLUMNS, [row for group in kept.values() for row in group])
+    yield grid.header()
+    for status, group in kept.items():
+        yield from map(grid.line, group)
+        if more := len(rows[status]) - len(group):
+            yield Text(f"and {more:,} more; --json lists them all", "dim")
+    yield from (Text(line, "dim") for line in words.legend([kernel for _, kernel in shown]))
+
+
+def _print_kernel(console: Console, label: str, kernel: KernelChange) -> None:
+    where = plain(f"  {kernel.arch or ''}  {words.place(kernel.file, kernel.line)}", "dim")
+    print_lines(console, [Text(), Text.assemble(plain(label, "bold cyan"), where)])
+    for change in kernel.changes:
+        console.print(Text("  ") + plain(change.message, _STYLES[change.effect]))
+    for cause in kernel.causes:
+        place = plain(f"  {words.place(cause.file, cause.line)}", "dim")
+        print_lines(console, [Text.assemble((cause.code, "bold yellow"), place)])
+        print_advice(console, cause)
+    if not (kernel.causes or kernel.edits or kernel.breaks_budget):
+        console.print(f"  {words.NO_CAUSE}")
+    listing = [*_pressure(kernel.lines), *(line for edit in kernel.edits for line in _edit(edit))]
+    for line in listing:
+        line.truncate(console.width, overflow="ellipsis")
+    print_lines(console, listing)
+
+
+def _pressure(lines: Sequence[LineChange]) -> Iterator[Text]:
+    if lines:
+        yield Text.assemble(("live registers", "bold yellow"), plain(f"  {lines[0].file}", "dim"))
+    for line in lines:
+        counts = f"  {'–' if line.old_live is None else line.old_live:>3} → {line.new_live:>3}"
+        yield Text.assemble(
+            counts, (f"  {line.line:>4}  ", "dim"), plain((line.text or "").strip().expandtabs(4))
+        )
+
+
+def _edit(edit: Edit) -> Iterator[Text]:
+    yield Text.assemble(("edited", "bold yellow"), plain(f"  {words.place(edit.file, edit.line)}", "dim"))
+    for sign, style, lines in (("-", "red", edit.removed), ("+", "green", edit.added)):
+        yield from (plain(f"  {sign} {line}".expandtabs(4), style) for line in lines[: words.MOST_EDIT_LINES])
+        if len(lines) > words.MOST_EDIT_LINES:
+            yield Text(f"  {sign} …", style)

@@ -1,0 +1,101 @@
+"""A check or a diff as SARIF 2.1.0, which code scanning shows on the lines of a pull request."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from urllib.parse import quote_from_bytes
+
+from regfit.compare.results import Change, Comparison, KernelChange
+from regfit.diagnose.finding import Finding
+from regfit.diagnose.wording import sentences, short_name
+from regfit.errors import printable
+
+SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_RULES = {
+    "spills": "A kernel spills more than it did.",
+    "stack": "A kernel's stack has grown.",
+    "occupancy": "A kernel has lost an occupancy step.",
+    "budget": "A kernel breaks its budget in regfit.toml.",
+    "registers": "A kernel takes more registers, at no cost so far.",
+    "build": "The build failed, or a message about it names no kernel.",
+}
+_ROOT = "%SRCROOT%"
+
+Json = dict[str, object]
+
+
+def comparison_sarif(comparison: Comparison) -> str:
+    rules = [{"id": code, "shortDescription": {"text": text}} for code, text in _RULES.items()]
+    level = "error" if comparison.build_failed else "warning"
+    results = [_about_build(finding, level) for finding in comparison.findings]
+    results += [result for kernel in comparison.kernels for result in _about_kernel(kernel, comparison)]
+    notes = [{"level": "note", "message": _message(note)} for note in comparison.notes]
+    run = {
+        "tool": {"driver": {"name": "regfit", "version": version("regfit"), "rules": rules}},
+        "originalUriBaseIds": {_ROOT: {"uri": Path.cwd().as_uri().rstrip("/") + "/"}},
+        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notes}],
+        "results": results,
+    }
+    return json.dumps({"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _about_build(finding: Finding, level: str) -> Json:
+    where = [_location(finding.file, finding.line)] if finding.file else []
+    message = _message(sentences(finding.message, finding.fix))
+    return {"ruleId": "build", "level": level, "message": message, "locations": where}
+
+
+def _about_kernel(kernel: KernelChange, comparison: Comparison) -> Iterator[Json]:
+    placed = [cause for cause in kernel.causes if cause.file]
+    for change in kernel.changes:
+        if (level := _level(change, kernel, comparison)) is None:
+            continue
+        causes = (cause.message for cause in kernel.causes)
+        text = sentences(f"{short_name(kernel.name)} on {kernel.arch or '?'}: {change.message}", *causes)
+        location = _location(kernel.file or "", kernel.line)
+        identity = ascii((kernel.name, kernel.arch, kernel.new and kernel.new.file, change.code))
+        yield {
+            "ruleId": change.code,
+            "level": level,
+            "message": _message(text),
+            "locations": [
+                location | {"logicalLocations": [{"fullyQualifiedName": kernel.name, "kind": "function"}]}
+            ],
+            "relatedLocations": [
+                {"id": number, **_location(cause.file or "", cause.line), "message": _advice(cause)}
+                for number, cause in enumerate(placed, 1)
+            ],
+            "partialFingerprints": {"regfitKernel/v1": hashlib.sha256(identity.encode()).hexdigest()[:32]},
+        }
+
+
+def _level(change: Change, kernel: KernelChange, comparison: Comparison) -> str | None:
+    if change.effect == "worse":
+        fails = comparison.baseline is not None and (change.code == "budget" or not comparison.updated)
+        return "error" if fails else "warning"
+    has_risen = kernel.old and kernel.new and kernel.new.registers > kernel.old.registers
+    return "note" if change.code == "registers" and has_risen and kernel.status == "changed" else None
+
+
+def _advice(cause: Finding) -> Json:
+    return _message(sentences(cause.message, cause.fix))
+
+
+def _message(text: str) -> Json:
+    """In SARIF's plain text, square brackets make links and braces make placeholders."""
+    text = re.sub(r"[\\\[\]]", r"\\\g<0>", printable(text.replace("\n", " ")))
+    return {"text": text.replace("{", "{{").replace("}", "}}")}
+
+
+def _location(file: str, line: int | None) -> Json:
+    """Relative to the working folder, which in CI is the checkout."""
+    path = Path(os.path.abspath(file))  # noqa: PTH100 (links stay as the user named them)
+    artifact = {"uri": path.as_uri()}
+    if path.is_relative_to(Path.cwd()):
+        relative = os.fsencode(path.relative_to(Path.cwd()).as_posix())
+        artifact = {"uri": quote_from_bytes(relative), "uriBaseId": _ROOT}
+    return {"physicalLocation": {"artifactLocation": artifact, "region": {"startLine": line or 1}}}
