@@ -48,6 +48,7 @@ def page_html(page: Page) -> str:
         command=page.command,
         title=printable(page.title),
         version=version("regfit"),
+        tools=map(printable, page.tools),
         style=style,
         style_hash=_hash(style),
         script=script,

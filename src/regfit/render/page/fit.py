@@ -35,18 +35,16 @@ _FIGURES: dict[str, Callable[[Figures], int | None]] = {
 
 def fit_page(result: FitResult) -> Page:
     names = labels(kernel.demangled for kernel in result.kernels)
-    notes = [f"Used {tool}" for tool in result.tools]
-    if result.ptxas_flags:
-        flags = shlex.join([f"-arch={result.arch}", *result.ptxas_flags])
-        notes.insert(0, f"From the PTX, these figures need `ptxas {flags}`")
+    flags = shlex.join([f"-arch={result.arch}", *result.ptxas_flags])
     return Page(
         command="fit",
         title=f"{result.input}: {counted(len(result.kernels), 'kernel')} for {result.arch}",
         columns=_COLUMNS,
         rows=[_row(kernel, names[kernel.demangled], result) for kernel in result.kernels],
         findings=result.findings,
-        notes=notes,
+        notes=[f"From the PTX, these figures need `ptxas {flags}`"] if result.ptxas_flags else [],
         legend=["Original → fitted", "Sizes are in bytes, spills as stores plus loads"],
+        tools=result.tools,
     )
 
 
@@ -123,7 +121,7 @@ def _curves(kernel: KernelFit, fitted: bytes) -> Card:
 
 def _curve(label: str, cubin: bytes, name: str) -> dict[str, object]:
     [listing] = read_listings(find_tool("nvdisasm"), cubin, {name})
-    spills = [index for index, instruction in enumerate(listing.instructions) if instruction.spill]
+    spills = [index for index, each in enumerate(listing.instructions) if each.spill in ("store", "load")]
     return {"label": label, "live": listing.counts, "spills": spills}
 
 

@@ -70,6 +70,7 @@ class Page:
     """About the result as a whole."""
     notes: Sequence[str]
     legend: Sequence[str] = ()
+    tools: Sequence[str] = ()
 
 
 def table_card(

@@ -1,5 +1,6 @@
 """The page for `report` and for `explain`."""
 
+import sys
 from collections.abc import Iterator
 from functools import partial
 
@@ -64,9 +65,16 @@ def _figures(kernel: KernelReport) -> list[Cell]:
         Cell(f"{registers}+", registers, "warn") if kernel.is_provisional else Cell.number(registers),
         Cell(f"{limit.registers} {limit.source or 'cap'}", limit.registers) if limit else Cell.number(None),
         Cell.of(spills_cell(kernel), spilled),
-        Cell.of(stack_cell(kernel), max(kernel.stack_bytes or 0, kernel.cumulative_stack_bytes or 0)),
+        _stack(kernel),
         Cell.number(kernel.shared_bytes),
     ]
+
+
+def _stack(kernel: KernelReport) -> Cell:
+    size = max(kernel.stack_bytes or 0, kernel.cumulative_stack_bytes or 0)
+    if size or kernel.stack_unbounded:
+        return Cell.of(stack_cell(kernel), sys.maxsize if kernel.stack_unbounded else size)
+    return Cell.number(kernel.stack_bytes)
 
 
 def _occupancy(kernel: KernelReport) -> list[Cell]:

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from regfit.render.columns import Column
@@ -33,14 +33,18 @@ _KINDS = {"default": "default", "knobs": "ptxas alone", "rewritten": "rewritten"
 def tune_page(result: TuneResult | KernelTuning) -> Page:
     if isinstance(result, KernelTuning):
         label = labels([result.demangled])[result.demangled]
-        return Page("tune", label, _COLUMNS, [_tuned_row(result, None, label)], (), _tools([result]))
+        return Page(
+            "tune", label, _COLUMNS, [_tuned_row(result, None, label)], (), (), tools=_tools([result])
+        )
     times = {line.name: line for line in result.ranking}
     tuned = {kernel.name for kernel in result.kernels}
     names = labels([*(k.demangled for k in result.kernels), *(line.demangled for line in result.ranking)])
     rows = [_tuned_row(kernel, times.get(kernel.name), names[kernel.demangled]) for kernel in result.kernels]
     rows += [_other_row(line, names[line.demangled]) for line in result.ranking if line.name not in tuned]
     title = shlex.join(result.command) + (f" on {result.device}" if result.device else "")
-    return Page("tune", title, _COLUMNS, rows, result.findings, list(_notes(result)))
+    return Page(
+        "tune", title, _COLUMNS, rows, result.findings, list(_notes(result)), tools=_tools(result.kernels)
+    )
 
 
 def _notes(result: TuneResult) -> Iterator[str]:
@@ -48,11 +52,10 @@ def _notes(result: TuneResult) -> Iterator[str]:
         yield "The run was interrupted."
     if any(kernel.best for kernel in result.kernels):
         yield f"If every launch gains alike, the program's kernels get {result.speed_up:.2f}× faster."
-    yield from _tools(list(result.kernels))
 
 
-def _tools(kernels: list[KernelTuning]) -> list[str]:
-    return list(dict.fromkeys(f"Used {kernel.ptxas}" for kernel in kernels if kernel.ptxas))
+def _tools(kernels: Sequence[KernelTuning]) -> list[str]:
+    return list(dict.fromkeys(kernel.ptxas for kernel in kernels if kernel.ptxas))
 
 
 def _tuned_row(kernel: KernelTuning, time: KernelTime | None, label: str) -> Row:

@@ -1,5 +1,7 @@
 // Live registers along a function's instructions. A curve has `live`, and the indices of its `spills`.
 
+const CURVE_MARGIN = { ...MARGIN, right: 102 };
+
 /** Maps instructions to columns of at least a pixel. Each shows its highest count, so no peak is lost. */
 class CurveScales {
   constructor(box, curves, levels) {
@@ -17,12 +19,14 @@ class CurveScales {
     return [...leftAxis(box, y, ticks(0, this.top, 5)), ...bottomAxis(box, x, along, "instructions")];
   }
 
-  /** The first level's label goes above its line and any other's below, since they may be close. */
+  /** The levels come highest first. A label that would run into the one above it moves down. */
   levelLines() {
-    return this.levels.flatMap(({ registers, label: text }, index) => [
-      line("level", this.box.left, this.y(registers), this.box.right, this.y(registers)),
-      label("note", this.box.left + 4, this.y(registers) + (index ? 12 : -4), "start", text),
-    ]);
+    let taken = -Infinity;
+    return this.levels.flatMap(({ registers, label: text }) => {
+      const y = this.y(registers);
+      taken = Math.max(y + 3.5, taken + 12);
+      return [line("level", this.box.left, y, this.box.right, y), label("note", this.box.right + 5, taken, "start", text)];
+    });
   }
 
   *columns(live) {
@@ -66,13 +70,14 @@ class CurveScales {
 function curvesCard(card) {
   const { curves, levels } = card.content;
   const summaries = curves.map(({ label: name, live, spills }) => {
-    const spilling = spills.length ? `, of which ${digits(spills.length)} spill or refill` : "";
+    const spilling = spills.length ? `, of which ${digits(spills.length)} spill to local memory or refill` : "";
     return `${name}: ${highest(live)} live at the peak, ${counted(live.length, "instruction")}${spilling}`;
   });
-  const { node } = plot({ "aria-label": summaries.join("; ") }, (box) => {
+  const draw = (box) => {
     const scales = new CurveScales(box, curves, levels);
     return [scales.axes(), curves.map((curve) => scales.shapes(curve, eraOf(curve, curves))), scales.levelLines()];
-  });
+  };
+  const { node } = plot({ "aria-label": summaries.join("; ") }, draw, CURVE_MARGIN);
   const keys = legend(curves.map((curve) => [eraOf(curve, curves), curve.label]));
   return frame(card, [node, html("p", { class: "readout" }, summaries.join("  ·  "))], keys);
 }
@@ -97,7 +102,7 @@ class LinkedCurve {
       onclick: (event) => link.pin(pointed(event)),
       onkeydown: (event) => this.onKey(event),
     };
-    Object.assign(this, plot(attributes, (box) => this.draw(box)));
+    Object.assign(this, plot(attributes, (box) => this.draw(box), CURVE_MARGIN));
     link.listeners.push(() => this.follow());
   }
 

@@ -15,17 +15,22 @@ function drawCard(card) {
   return CARDS[card.kind](card);
 }
 
+function findingsCell([first, ...others]) {
+  if (!first) return { text: "–", tone: "dim" };
+  return { text: others.length ? `${first} +${others.length}` : first, tone: "warn" };
+}
+
 function kernelTable({ columns, rows }) {
   const cells = rows.map(({ label: name, demangled, cells: figures, codes }) => [
     { text: name, hint: demangled, tone: "name" },
     ...figures,
-    codes.length ? { text: codes.join(" "), tone: "warn" } : { text: "–", tone: "dim" },
+    findingsCell(codes),
   ]);
   const table = new Table({
     label: "Kernels",
     columns: [["Kernel", false], ...columns, ["Findings", false]],
     rows: cells,
-    elastic: [0, columns.length + 1],
+    elastic: [0],
     onpick: (index) => showDetail(rows[index], index, () => table.picked === index),
   });
   return table;
@@ -36,11 +41,12 @@ async function showDetail(row, index, isStillChosen) {
   detail.ariaBusy = true;
   const { verdict, findings, cards } = await unpacked(`detail-${index}`);
   if (!isStillChosen()) return;
+  const [outcome] = verdict.text.split(":");
   const head = html(
     "header",
     { class: "full" },
     html("h2", {}, row.demangled),
-    html("p", { class: `verdict ${verdict.tone}` }, verdict.text),
+    html("p", { class: "verdict" }, html("b", { class: verdict.tone }, outcome), verdict.text.slice(outcome.length)),
     html("p", { class: "dim" }, row.origin, row.name === row.demangled ? null : html("code", { title: row.name }, row.name)),
   );
   const parts = [head, findings.length && findingsList(findings), ...cards.flatMap(drawCard)];

@@ -67,14 +67,15 @@ function sourcePane(rows) {
 }
 
 function listingPane(listing) {
-  const { offsets, ptx_lines, labels, live } = listing;
+  const { offsets, ptx_lines, labels, live, places } = listing;
+  const hasOrigins = ptx_lines.some(Boolean) || places.some((place) => place !== null);
   return {
     ...listing,
     tokens: INSTRUCTION_TOKENS,
     text: listing.text.split("\n"),
     startsAnew: (index) => index in labels,
     gutter: (index) => (offsets.length ? offsets[index].toString(16).padStart(4, "0") : `${ptx_lines[index]}`),
-    caption: () => counted(live.length, "instruction"),
+    caption: () => counted(live.length, "instruction") + (hasOrigins ? "" : "; to link them, build with -lineinfo"),
   };
 }
 
@@ -99,10 +100,10 @@ function paneRow(pane, index, most, spills) {
     styled(span("live bar", live), { "--bar": live / most }),
     span(
       "text",
-      spills.has(index) && span("tag", "spill"),
       index in pane.labels && span("comment", `${pane.labels[index]}: `),
       coloured(pane.text[index], pane.tokens),
     ),
+    spills.has(index) && span("tag", "spill"),
   );
 }
 
@@ -128,5 +129,6 @@ function paneView(pane, link) {
     if (scrolls && index !== null) list.reveal(index, true);
     else list.update();
   });
-  return html("div", { class: "pane" }, html("header", {}, html("h3", {}, pane.basis), caption), list.node);
+  const head = html("header", {}, html("h3", {}, pane.basis), caption);
+  return html("div", { class: `pane ${pane.basis.toLowerCase()}` }, head, list.node);
 }

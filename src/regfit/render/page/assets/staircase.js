@@ -16,7 +16,7 @@ function staircaseCard(card) {
     const start = (mark) => `M${box.left},${y(mark.steps[0].blocks_per_sm)}`;
     const here = stepAt(kernel, kernel.registers);
     return [
-      leftAxis(box, y, ticks(0, most, 5)),
+      leftAxis(box, y, ticks(0, most, most, Math.ceil(most / 4))),
       bottomAxis(box, x, kernel.steps.map((step) => step.most_registers), "registers"),
       svg("path", { class: "area", d: `M${box.left},${box.bottom}${outline(kernel)}V${box.bottom}Z` }),
       here && svg("path", { class: "related", d: stepBox(here, x, y) }),

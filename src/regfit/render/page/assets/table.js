@@ -1,8 +1,15 @@
-// A table that sorts and filters. A column is [title, is numeric]; a cell has text, key, tone and bar.
+// A table that sorts and filters. A column is [title, is numeric]; a cell has text, key, tone and bar,
+// and a name also has a hint.
 
 const TABLE_ROW_HEIGHT = 24;
 const WIDEST_COLUMN = 90;
+const KEPT_AT_THE_END = 12;
 const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
+
+/** The instances of a template differ at the end of their names. */
+function shortenedInTheMiddle(text) {
+  return [span("start", text.slice(0, -KEPT_AT_THE_END)), span("", text.slice(-KEPT_AT_THE_END))];
+}
 
 class Table {
   /** `onpick` and `onhover` take an index into `rows`, however those are sorted. */
@@ -32,7 +39,7 @@ class Table {
     const widths = this.columns.map(([title], column) => {
       const longest = highest(this.rows.map((cells) => cells[column].text.length));
       const most = Math.min(Math.max(longest, title.length), WIDEST_COLUMN) + 3;
-      return { most, least: elastic.includes(column) ? Math.min(most, 28) : most };
+      return { most, least: elastic.includes(column) ? Math.min(most, 18) : most };
     });
     styled(this.node, {
       "--columns": widths.map(({ least, most }) => `minmax(${least}ch, ${most}fr)`).join(" "),
@@ -49,7 +56,8 @@ class Table {
   newRow(position) {
     const cells = this.rows[this.shown[position]].map(({ text, tone, bar, hint }, column) => {
       const classes = [tone, this.columns[column][1] && "numeric", bar != null && "bar"].filter(Boolean);
-      const cell = html("div", { role: "gridcell", class: classes.join(" "), title: hint ?? text }, text);
+      const content = hint ? shortenedInTheMiddle(text) : text;
+      const cell = html("div", { role: "gridcell", class: classes.join(" "), title: hint ?? text }, content);
       return bar == null ? cell : styled(cell, { "--bar": bar });
     });
     return html("div", { class: "row", role: "row", "aria-rowindex": position + 2 }, cells);

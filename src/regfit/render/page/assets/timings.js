@@ -1,7 +1,7 @@
 // Time against registers, for each variant that was run, with the table of those variants.
 
 /** Times the default's time. Slower variants would squeeze the ones that matter, and sit at the top edge. */
-const SLOWEST_SHOWN = 2.5;
+const SLOWEST_SHOWN = 2;
 
 function timingsCard(card) {
   const { points, columns, rows, beside } = card.content;
@@ -55,14 +55,16 @@ function timingsCard(card) {
 function timingScales(points, box) {
   const usual = points.find((point) => point.kind === "default");
   const slowest = highest(points.map(({ timing }) => timing.upper_quartile));
-  const most = Math.min(slowest, SLOWEST_SHOWN * usual.timing.median) * 1.06;
+  const fastest = Math.min(...points.map(({ timing }) => timing.lower_quartile));
+  const [least, most] = [fastest * 0.8, Math.min(slowest, SLOWEST_SHOWN * usual.timing.median) * 1.06];
   const counts = [...new Set(points.map(({ registers }) => registers))].sort((a, b) => a - b);
   const room = Math.max(counts.at(-1) - counts[0], 32) / 7;
   const x = scale(counts[0] - room / 2, counts.at(-1) + room, box.left, box.right);
-  const y = scale(0, most, box.bottom, box.top);
+  const y = scale(least, most, box.bottom, box.top);
   const format = (time) => (most < 0.1 ? `${digits(time * 1000)} µs` : `${digits(time)} ms`);
   const axes = [
-    ...leftAxis(box, y, ticks(0, most, 6, 0), format),
+    ...leftAxis(box, y, ticks(least, most, 7, 0), format),
+    line("axis", box.left, box.bottom, box.right, box.bottom),
     ...bottomAxis(box, x, counts, "registers"),
     line("level", box.left, y(usual.timing.median), box.right, y(usual.timing.median)),
     label("note", box.right, y(usual.timing.median) - 5, "end", `default ${usual.time}`),
@@ -89,5 +91,6 @@ function pointShape({ kind, accepted, is_best, registers, timing, time }, x, y, 
     line("", 0, low - median, 0, high - median),
     svg("path", { d: symbol }),
     is_best && label("callout", 0, 24, "middle", `best ${time}`),
+    median === box.top && svg("title", {}, `${time}, which is off the scale`),
   );
 }
