@@ -86,6 +86,11 @@ def excess(subject: Subject, shares: tuple[Share, ...], sass: Pressure, ptx: Pre
             sass.registers_of("constant"),
             "kept in registers, and not loaded where they are used",
         ),
+        Share(
+            "multiplies",
+            sum(value.registers for value in sass.values if _is_partial_product(value)),
+            "partial products: this GPU has no 32-bit multiplier, so ptxas makes each from 16-bit XMAD steps",
+        ),
     ]
     others = [share for share in shares if share.topic != "live"]
     names = listed(["the stack pointer", *(share.topic for share in others)])
@@ -93,6 +98,12 @@ def excess(subject: Subject, shares: tuple[Share, ...], sass: Pressure, ptx: Pre
     rest = kernel.registers - ptx.live - sum(share.registers for share in (*parts, overhead))
     terms = sorted((*parts, _reordering(sass, rest)), key=lambda share: -share.registers)
     return tuple(share for share in (*terms, overhead) if share.registers)
+
+
+def _is_partial_product(value: LiveValue) -> bool:
+    """It is made and used up within one PTX instruction."""
+    made, used = value.made, value.last_use
+    return bool(made and used and "XMAD" in made.instruction and made.ptx_line == used.ptx_line is not None)
 
 
 def _reordering(sass: Pressure, registers: int) -> Share:
