@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING
 from regfit.errors import InputError, RegfitError, ToolError
 
 if TYPE_CHECKING:
+    from regfit.compare.checking import check
+    from regfit.compare.diffing import diff
+    from regfit.compare.results import Comparison, KernelChange
     from regfit.diagnose.entry import explain, report
     from regfit.diagnose.explaining.results import KernelExplanation
     from regfit.diagnose.finding import Finding
@@ -29,11 +32,13 @@ __all__ = [
     "Budget",
     "BudgetWarning",
     "BuildResult",
+    "Comparison",
     "Figures",
     "Finding",
     "FitResult",
     "InputError",
     "KernelBuild",
+    "KernelChange",
     "KernelExplanation",
     "KernelFit",
     "KernelReport",
@@ -44,6 +49,8 @@ __all__ = [
     "ToolError",
     "TuneResult",
     "build",
+    "check",
+    "diff",
     "explain",
     "fit",
     "occupancy",
@@ -57,10 +64,12 @@ _HOMES = {
     "Budget": "regfit.search.budget",
     "BudgetWarning": "regfit.integrations.building",
     "BuildResult": "regfit.integrations.building",
+    "Comparison": "regfit.compare.results",
     "Figures": "regfit.search.figures",
     "Finding": "regfit.diagnose.finding",
     "FitResult": "regfit.search.results",
     "KernelBuild": "regfit.integrations.building",
+    "KernelChange": "regfit.compare.results",
     "KernelExplanation": "regfit.diagnose.explaining.results",
     "KernelFit": "regfit.search.results",
     "KernelReport": "regfit.diagnose.results",
@@ -69,6 +78,8 @@ _HOMES = {
     "Residency": "regfit.diagnose.residency",
     "TuneResult": "regfit.tuning.results",
     "build": "regfit.integrations.building",
+    "check": "regfit.compare.checking",
+    "diff": "regfit.compare.diffing",
     "explain": "regfit.diagnose.entry",
     "fit": "regfit.search.entry",
     "occupancy": "regfit.diagnose.residency",

@@ -20,6 +20,7 @@ Markdown = Annotated[
 ]
 Sarif = Annotated[Path | None, typer.Option(metavar="FILE", help="Write SARIF 2.1.0 (- for stdout).")]
 _STANDARD_OUTPUT = Path("-")
+_SUFFIXES = ("", ".md", ".markdown", ".txt", ".sarif", ".json")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Outputs:
                 continue
             if os.path.realpath(path) in taken:
                 raise InputError("is an input or another output, and would be overwritten", str(path))
+            # In `regfit check --markdown a.cu b.cu`, a.cu is no input as far as the options go.
+            if path.suffix.lower() not in _SUFFIXES and os.path.isfile(path):  # noqa: PTH113 (it cannot raise)
+                raise InputError("exists, and its name is not that of a report; name another file", str(path))
             if not path.parent.is_dir():
                 raise InputError("cannot be written: its folder does not exist", str(path))
             taken.add(os.path.realpath(path))

@@ -104,7 +104,7 @@ def _sass_tally(subject: Subject, listing: Listing) -> Tally:
     tally = Tally()
     for instruction in listing.instructions:
         name, modifiers = instruction.mnemonic, set(instruction.opcode.split("."))
-        if instruction.spill:
+        if instruction.spill or instruction.routine != listing.name:
             continue
         if name.startswith(_SASS_WORK) or name in _SASS_ARITHMETIC:
             tally.work[_place(subject, instruction.source)] += 1

@@ -30,6 +30,8 @@ class Record:
     stack_unbounded: bool = False
     declared_threads: int | None = None
     """The block size that the kernel declares."""
+    declared_blocks: int | None = None
+    """The minimum that it asks for, which only PTX shows."""
     threads: int | None = None
     """The block size that the user gave."""
     dynamic_shared: int | None = None
@@ -69,6 +71,7 @@ def record_of(subject: Subject, file: str, launch: Launch) -> Record:
         callee_spills=callee_spill_bytes(kernel),
         stack_unbounded=bool(kernel.stack_unbounded),
         declared_threads=kernel.threads or bounds.reqntid or bounds.maxntid,
+        declared_blocks=bounds.minnctapersm,
         threads=launch.threads if is_allowed else None,
         dynamic_shared=kernel.dynamic_shared_bytes if dynamic is None else dynamic,
         calls=tuple(sorted({call_name(callee) for callee in kernel.callees})),

@@ -9,12 +9,14 @@ from regfit.compare.causes.pressure import NOTABLE_REGISTERS
 from regfit.compare.causes.sources import on_line
 from regfit.compare.causes.twins import Twin, Twins
 from regfit.diagnose.evidence.places import source_line
+from regfit.diagnose.evidence.traits import is_library_function
 from regfit.diagnose.finding import Finding
 from regfit.diagnose.wording import counted, sentences
 
 _GROWTH = 1.5
 _NOTABLE_INSTRUCTIONS = 8
 _LIMIT_UNROLLING = "Limit the unrolling of that loop, with `#pragma unroll 1` or a small factor, and time it."
+_SHRINK_TILE = "A larger tile reuses more of its loads, at a lower occupancy. Time both sizes."
 _UNRESTRICT = (
     "If the lost occupancy costs more than the loads that it saves, drop `__restrict__` (or `__ldg`) from "
     "that pointer, or unroll less. Time both."
@@ -34,7 +36,7 @@ def _unrolling(twins: Twins) -> Iterator[Finding]:
         for place, gain in (more - fewer).most_common()
         if gain >= _NOTABLE_INSTRUCTIONS and more[place] >= _GROWTH * fewer[place] > 0
     ]
-    if not grown:
+    if not grown or bool(heavy.tally.doubles) != bool(light.tally.doubles):
         return
     place = grown[0]
     growth = (
@@ -46,9 +48,19 @@ def _unrolling(twins: Twins) -> Iterator[Finding]:
         which = f"The loop{on_line(loop)}" if loop else "A loop"
         message = f"{which} is unrolled in full in the {heavy.name} build only. {growth}."
         yield twins.finding("unrolling", message, _LIMIT_UNROLLING, loop or place)
+    elif _has_more_accumulators(twins):
+        message = f"{growth}, and they feed more accumulators: each thread works on a larger tile."
+        yield twins.finding("larger-tile", message, _SHRINK_TILE, place)
     else:
-        message = f"{growth}: a loop is unrolled further, or has more trips."
+        added = "" if place and place not in twins.edited else ", or there is more code"
+        message = f"{growth}: a loop is unrolled further or has more trips{added}."
         yield twins.finding("unrolling", message, _LIMIT_UNROLLING, place)
+
+
+def _has_more_accumulators(twins: Twins) -> bool:
+    heavy, light = twins.heavy.pressure, twins.light.pressure
+    gain = heavy.registers_of("accumulator") - light.registers_of("accumulator")
+    return gain >= NOTABLE_REGISTERS and 2 * gain >= heavy.live - light.live
 
 
 def _loops_only_in(twin: Twin, other: Twin) -> list[Place | None]:
@@ -86,6 +98,8 @@ def _hoisting(twins: Twins) -> Iterator[Finding]:
     hoisted, usual = heavy.profile.hoisted, light.profile.hoisted
     if hoisted is None or light.profile.loops is None:
         return
+    if hoisted.registers > min(heavy.pressure.live, heavy.record.registers + heavy.record.spills // 4):
+        return  # the PTX keeps them, but ptxas makes them again
     before = usual.registers if usual else 0
     rise = heavy.pressure.live - light.pressure.live
     if rise < NOTABLE_REGISTERS or hoisted.registers - before < max(NOTABLE_REGISTERS, rise / 3):
@@ -103,6 +117,7 @@ def _lost_fences(twins: Twins) -> Iterator[Finding]:
     """ptxas moves no load up across these, so with fewer of them more loads are in flight at once."""
     heavy, light = twins.heavy, twins.light
     lost_calls = [name for name in light.record.calls if name not in heavy.record.calls]
+    lost_calls = [name for name in lost_calls if not is_library_function(name)]
     in_flight, before = (twin.pressure.registers_of("loaded") for twin in (heavy, light))
     has_more_loads = in_flight - before >= NOTABLE_REGISTERS
     effect = f"Loads are then issued together, and hold {in_flight} registers at the peak against {before}."

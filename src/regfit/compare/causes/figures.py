@@ -18,6 +18,7 @@ _WRITTEN_AS = {ASSERT: "assert", "vprintf": "printf"}
 
 def limit_change(old: Record, new: Record, subject: Subject) -> Iterator[Finding]:
     if old.limit is None or new.limit is None or old.limit == new.limit:
+        yield from _minimum_of_blocks(old, new, subject)
         return
     source = f", set by {limit_name(subject)}" if subject.limit and subject.limit.source != "hardware" else ""
     if new.limit == NO_LIMIT:
@@ -31,6 +32,19 @@ def limit_change(old: Record, new: Record, subject: Subject) -> Iterator[Finding
     yield subject.finding(
         "limit", sentences(message, f"The kernel took {old.registers} before." if is_squeezed else None), None
     )
+
+
+def _minimum_of_blocks(old: Record, new: Record, subject: Subject) -> Iterator[Finding]:
+    """It changes what ptxas aims for, even where the limit stays."""
+    if old.declared_blocks == new.declared_blocks or not subject.build.sources:
+        return
+    message = (
+        f"The minimum of blocks in the launch bounds went from {old.declared_blocks or 'none'} to "
+        f"{new.declared_blocks or 'none'}. With one, ptxas takes the limit as a target, and saves no registers."
+    )
+    is_inflated = old.declared_blocks is None and new.registers > old.registers
+    fix = "Give the block size alone, or ask for the blocks that you want." if is_inflated else None
+    yield subject.finding("bounds", message, fix)
 
 
 def launch_change(kernel: KernelChange, subject: Subject) -> Iterator[Finding]:

@@ -83,6 +83,8 @@ def _whose_doing(twins: Twins, rise: int) -> str | None:
     heavy, light = twins.heavy.profile.ptx, twins.light.profile.ptx
     if heavy is None or light is None or 3 * (heavy.live - light.live) > rise:
         return None
+    if not set(twins.heavy.record.calls) <= set(twins.light.record.calls):
+        return None  # a callee's values are not in the kernel's PTX
     return "The PTX needs about as many as before, so it is ptxas that starts this work earlier."
 
 

@@ -34,6 +34,8 @@ class Twin:
 class Twins:
     old: Twin
     new: Twin
+    edited: frozenset[Place]
+    """The lines of the new source that the old one does not have."""
 
     @property
     def new_is_heavier(self) -> bool:
@@ -66,4 +68,5 @@ def twins_of(records: tuple[Record, Record], old: Profile, new: Profile, lines: 
     return Twins(
         Twin("old", records[0], old, pressure[0], tally[0], lines.to_new),
         Twin("new", records[1], new, pressure[1], tally[1], lines.own),
+        frozenset(Place(e.file, e.line + n) for e in lines.edits for n in range(len(e.added))),
     )
