@@ -128,7 +128,10 @@ def _record(entry: object, number: int) -> Record:
         if usual is MISSING and key not in values:
             raise InputError(f'{where} has no "{key}"')
     values["calls"] = tuple(values.get("calls", ()))
-    return Record(**values)
+    record = Record(**values)
+    if record.threads and record.declared_threads and record.threads > record.declared_threads:
+        raise InputError(f'{where}: "threads" cannot be more than "declared_threads"')
+    return record
 
 
 def _is_valid(key: str, value: object) -> bool:

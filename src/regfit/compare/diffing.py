@@ -69,6 +69,8 @@ def _on_pairing(kernels: Sequence[KernelChange]) -> Iterator[str]:
     for each in kernels:
         if each.old and (was := short_name(each.old.kernel)) != (now := short_name(each.name)):
             yield f"{now} is compared with {was}, since each is the only kernel that the other side lacks"
+        if each.old and each.old.arch != each.arch:
+            yield f"code for {each.arch} is compared with code for {each.old.arch}"
 
 
 def _on_lines(*sides: Side) -> Iterator[str]:

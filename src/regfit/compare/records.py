@@ -55,8 +55,8 @@ def record_of(subject: Subject, file: str, launch: Launch) -> Record:
     bounds = kernel.bounds or Bounds()
     knows_stack = (kernel.stack_bytes, kernel.cumulative_stack_bytes, kernel.local_bytes) != (None,) * 3
     # One block size for a whole library cannot be meant for a kernel that forbids it.
-    size = launch.threads or 0
-    is_allowed = size <= (bounds.maxntid or size) and size == (bounds.reqntid or size)
+    size, declared = launch.threads or 0, kernel.threads or bounds.reqntid or bounds.maxntid
+    is_allowed = size <= (declared or size) and size == (bounds.reqntid or size)
     dynamic = launch.dynamic_shared_bytes
     return Record(
         kernel=stable_name(kernel.demangled),
@@ -70,7 +70,7 @@ def record_of(subject: Subject, file: str, launch: Launch) -> Record:
         shared=kernel.shared_bytes,
         callee_spills=callee_spill_bytes(kernel),
         stack_unbounded=bool(kernel.stack_unbounded),
-        declared_threads=kernel.threads or bounds.reqntid or bounds.maxntid,
+        declared_threads=declared,
         declared_blocks=bounds.minnctapersm,
         threads=launch.threads if is_allowed else None,
         dynamic_shared=kernel.dynamic_shared_bytes if dynamic is None else dynamic,

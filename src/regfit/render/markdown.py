@@ -46,8 +46,7 @@ def _table(shown: Sequence[tuple[str, KernelChange]]) -> Iterator[str]:
     yield "|---|---|---|" + "--:|" * len(words.FIGURES)
     for label, kernel in shown[:_MOST_ROWS]:
         status = "**worse**" if kernel.status == "worse" else kernel.status
-        name = _code(_cut(label)).replace("|", "\\|")
-        arch = _prose(kernel.arch or "?").replace("\\|", "|").replace("|", "\\|")
+        name, arch = (_code(_cut(text)).replace("|", "\\|") for text in (label, kernel.arch or "?"))
         yield f"| {' | '.join((status, name, arch, *map(_prose, words.figures(kernel))))} |"
     more = [f"and {len(shown) - _MOST_ROWS:,} more"] if len(shown) > _MOST_ROWS else []
     yield ""
@@ -56,7 +55,7 @@ def _table(shown: Sequence[tuple[str, KernelChange]]) -> Iterator[str]:
 
 def _details(label: str, kernel: KernelChange) -> Iterator[str]:
     where = f", at {_code(words.place(kernel.file, kernel.line))}" if kernel.file else ""
-    yield f"#### {_code(_cut(label))} on {_prose(kernel.arch or '?')}{where}\n"
+    yield f"#### {_code(_cut(label))} on {_code(kernel.arch or '?')}{where}\n"
     yield " ".join(_prose(change.message) for change in kernel.changes) + "\n"
     for cause in kernel.causes:
         yield from _finding(cause)

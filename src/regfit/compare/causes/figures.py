@@ -40,7 +40,7 @@ def _minimum_of_blocks(old: Record, new: Record, subject: Subject) -> Iterator[F
         return
     message = (
         f"The minimum of blocks in the launch bounds went from {old.declared_blocks or 'none'} to "
-        f"{new.declared_blocks or 'none'}. With one, ptxas takes the limit as a target, and saves no registers."
+        f"{new.declared_blocks or 'none'}. With one, ptxas feels free to use the whole limit."
     )
     is_inflated = old.declared_blocks is None and new.registers > old.registers
     fix = "Give the block size alone, or ask for the blocks that you want." if is_inflated else None
