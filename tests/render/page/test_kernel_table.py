@@ -50,6 +50,15 @@ def test_only_the_rows_in_view_are_drawn_and_all_can_be_reached(show, library, l
     assert page.url.endswith(f"#{KERNELS}")
 
 
+def test_the_rows_keep_up_with_scrolling(show, library, library_page):
+    page = show(library_page)
+    table = page.get_by_role("grid", name="Kernels")
+    for top in (100, 125, 150, 130):
+        table.evaluate("(table, top) => table.scrollTo(0, top * 24)", top)
+        for row in (top, top + 12):
+            expect(table.get_by_title(library.kernels[row].name, exact=True)).to_be_in_viewport()
+
+
 def test_a_link_opens_its_kernel(show, library, library_page):
     page = show(library_page, "#500")
     expect(page.locator("h2")).to_have_text(library.kernels[499].name)

@@ -137,6 +137,14 @@ def test_a_source_that_has_changed_gives_only_the_lines_that_were_compiled(show,
     expect(shown).to_have_text([line.text for line in explained.kernels[0].sass.lines])
 
 
+def test_a_source_that_is_not_at_hand_still_has_its_lines(show, explained):
+    kernel = explained.kernels[0]
+    lines = tuple(replace(line, text=None) for line in kernel.sass.lines)
+    page = show(regfit.Report((replace(kernel, sass=replace(kernel.sass, lines=lines), ptx=None),)))
+    expect(page.locator(".pane.source header")).to_contain_text("relax.cu (not at hand)")
+    expect(page.locator(".pane.source .gutter")).to_have_text([str(line.place.line) for line in lines])
+
+
 def test_ptx_without_source_is_linked_to_its_sass(show, bare_ptx, tmp_path):
     (tmp_path / "relax.ptx").write_text(bare_ptx)
     page = show(regfit.explain(tmp_path / "relax.ptx", rebuild=False))

@@ -16,7 +16,7 @@ from regfit.errors import printable
 from regfit.render.page.model import Page, Row
 
 _ASSETS = files("regfit.render.page") / "assets"
-_STYLES = ("theme", "layout", "table", "plot", "code")
+_STYLES = ("theme", "layout", "cards", "table", "plot", "code")
 _SCRIPTS = (
     "dom",
     "rows",

@@ -76,4 +76,6 @@ def _with_context(file: str, lines: Sequence[SourceLine]) -> dict[int, str | Non
     if any(text is None or now.get(number) != text for number, text in known.items()):
         return known  # the file is not at hand, or has changed since it was compiled
     near = {number + step for number in known for step in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
+    if not now[len(now)]:
+        near.discard(len(now))  # what follows the last line break
     return {number: now[number] for number in sorted(near) if number in now}

@@ -9,7 +9,10 @@ function copyable(text) {
   const code = html("code", {}, text);
   const copy = button("Copy", async () => {
     getSelection().selectAllChildren(code);
-    const isCopied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+    const isCopied = await navigator.clipboard?.writeText(text).then(
+      () => true,
+      () => false,
+    );
     copy.textContent = isCopied ? "Copied" : "Selected";
   });
   return html("div", { class: "copyable" }, code, copy);
@@ -24,11 +27,18 @@ function findingsList(findings) {
   }
   const items = [...groups.values()].map((group) => {
     const [fix, ...commands] = (group[0].fix ?? "").split("\n");
-    const places = group.filter(({ file }) => file).map(({ file, line }) => (line ? `${file}:${line}` : file));
+    const places = group
+      .filter(({ file }) => file)
+      .map(({ file, line }) => (line ? `${file}:${line}` : file));
     return html(
       "li",
       {},
-      html("div", { class: "where" }, span("code", group[0].code), places.map((place) => span("place", place))),
+      html(
+        "div",
+        { class: "where" },
+        span("code", group[0].code),
+        places.map((place) => span("place", place)),
+      ),
       html(
         "div",
         {},
@@ -42,7 +52,10 @@ function findingsList(findings) {
 }
 
 function termsCard(card) {
-  const terms = card.content.flatMap(({ topic, text }) => [html("dt", {}, topic), html("dd", {}, prose(text))]);
+  const terms = card.content.flatMap(({ topic, text }) => [
+    html("dt", {}, topic),
+    html("dd", {}, prose(text)),
+  ]);
   return frame(card, html("dl", {}, terms));
 }
 
@@ -50,10 +63,12 @@ function sharesCard(card) {
   const shares = card.content.map((share, index) => ({ ...share, colour: `series${index % 5}` }));
   const parts = shares
     .filter(({ registers }) => registers > 0)
-    .map(({ registers, topic, colour }) => styled(html("i", { class: colour, title: topic }), { flex: registers }));
+    .map(({ registers, topic, colour }) =>
+      styled(html("i", { class: colour, title: topic }), { flex: registers }),
+    );
   const terms = shares.flatMap(({ registers, topic, text, colour }) => [
     html("dt", {}, html("i", { class: `swatch ${colour}` }), html("b", {}, registers), topic),
-    html("dd", {}, text),
+    html("dd", {}, prose(text)),
   ]);
   return frame(card, [html("div", { class: "stack" }, parts), html("dl", {}, terms)]);
 }

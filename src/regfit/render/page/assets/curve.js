@@ -6,7 +6,11 @@ const CURVE_MARGIN = { ...MARGIN, right: 102 };
 class CurveScales {
   constructor(box, curves, levels) {
     const length = highest(curves.map(({ live }) => live.length));
-    const top = highest([1, ...curves.map(({ live }) => highest(live)), ...levels.map((level) => level.registers)]);
+    const top = highest([
+      1,
+      ...curves.map(({ live }) => highest(live)),
+      ...levels.map((level) => level.registers),
+    ]);
     Object.assign(this, { box, length, top, levels });
     this.perColumn = Math.ceil(length / (box.right - box.left));
     this.x = scale(0, length, box.left, box.right);
@@ -25,7 +29,10 @@ class CurveScales {
     return this.levels.flatMap(({ registers, label: text }) => {
       const y = this.y(registers);
       taken = Math.max(y + 3.5, taken + 12);
-      return [line("level", this.box.left, y, this.box.right, y), label("note", this.box.right + 5, taken, "start", text)];
+      return [
+        line("level", this.box.left, y, this.box.right, y),
+        label("note", this.box.right + 5, taken, "start", text),
+      ];
     });
   }
 
@@ -42,7 +49,10 @@ class CurveScales {
     const offsets = new Set(spills.map((index) => Math.round(this.x(index + 0.5))));
     const top = this.box.bottom + (era === "before" ? 5 : 1);
     return [
-      svg("path", { class: `area ${era}`, d: `M${this.box.left},${this.box.bottom}${outline}V${this.box.bottom}Z` }),
+      svg("path", {
+        class: `area ${era}`,
+        d: `M${this.box.left},${this.box.bottom}${outline}V${this.box.bottom}Z`,
+      }),
       svg("path", { class: `stroke ${era}`, d: `M${this.box.left},${columns[0].y}${outline}` }),
       svg("path", { class: `spill ${era}`, d: [...offsets].map((x) => `M${x},${top}v4`).join("") }),
     ];
@@ -54,7 +64,9 @@ class CurveScales {
       live.slice(first, end).some((_, offset) => passes(first + offset)),
     );
     const { bottom } = this.box;
-    return columns.map(({ first, end, y }) => `M${this.x(first)},${bottom}V${y}H${this.x(end)}V${bottom}Z`).join("");
+    return columns
+      .map(({ first, end, y }) => `M${this.x(first)},${bottom}V${y}H${this.x(end)}V${bottom}Z`)
+      .join("");
   }
 
   /** The instruction that gives the column under the pointer its height. */
@@ -70,12 +82,18 @@ class CurveScales {
 function curvesCard(card) {
   const { curves, levels } = card.content;
   const summaries = curves.map(({ label: name, live, spills }) => {
-    const spilling = spills.length ? `, of which ${digits(spills.length)} spill to local memory or refill` : "";
+    const spilling = spills.length
+      ? `, of which ${digits(spills.length)} spill to local memory or refill`
+      : "";
     return `${name}: ${highest(live)} live at the peak, ${counted(live.length, "instruction")}${spilling}`;
   });
   const draw = (box) => {
     const scales = new CurveScales(box, curves, levels);
-    return [scales.axes(), curves.map((curve) => scales.shapes(curve, eraOf(curve, curves))), scales.levelLines()];
+    return [
+      scales.axes(),
+      curves.map((curve) => scales.shapes(curve, eraOf(curve, curves))),
+      scales.levelLines(),
+    ];
   };
   const { node } = plot({ "aria-label": summaries.join("; ") }, draw, CURVE_MARGIN);
   const keys = legend(curves.map((curve) => [eraOf(curve, curves), curve.label]));
@@ -102,7 +120,10 @@ class LinkedCurve {
       onclick: (event) => link.pin(pointed(event)),
       onkeydown: (event) => this.onKey(event),
     };
-    Object.assign(this, plot(attributes, (box) => this.draw(box), CURVE_MARGIN));
+    Object.assign(
+      this,
+      plot(attributes, (box) => this.draw(box), CURVE_MARGIN),
+    );
     link.listeners.push(() => this.follow());
   }
 
@@ -121,19 +142,36 @@ class LinkedCurve {
     if (!this.scales) return;
     const { link, pane, scales } = this;
     const index = link.counterpartIn(pane);
-    this.related.setAttribute("d", scales.highlight(pane.live, (each) => link.markOf(pane, each)));
+    this.related.setAttribute(
+      "d",
+      scales.highlight(pane.live, (each) => link.markOf(pane, each)),
+    );
     this.cursor.replaceChildren();
     if (index === null) return;
     const [x, y] = [scales.x(index + 0.5), scales.y(pane.live[index])];
-    this.cursor.append(line("", x, y, x, scales.box.bottom), svg("circle", { class: "dot after", cx: x, cy: y, r: 4 }));
+    this.cursor.append(
+      line("", x, y, x, scales.box.bottom),
+      svg("circle", { class: "dot after", cx: x, cy: y, r: 4 }),
+    );
     const position = { "aria-valuenow": index, "aria-valuemax": pane.live.length - 1 };
-    filled(this.node, { ...position, "aria-valuetext": `${pane.live[index]} live at ${pane.text[index]}` }, []);
+    filled(
+      this.node,
+      { ...position, "aria-valuetext": `${pane.live[index]} live at ${pane.text[index]}` },
+      [],
+    );
   }
 
   onKey(event) {
     const { length } = this.pane.live;
     const stride = Math.ceil(length / 50);
-    const moves = { ArrowRight: 1, ArrowLeft: -1, PageDown: stride, PageUp: -stride, End: length, Home: -length };
+    const moves = {
+      ArrowRight: 1,
+      ArrowLeft: -1,
+      PageDown: stride,
+      PageUp: -stride,
+      End: length,
+      Home: -length,
+    };
     if (!(event.key in moves) || hasModifier(event)) return;
     event.preventDefault();
     const from = this.link.counterpartIn(this.pane, this.link.pinned) ?? 0;

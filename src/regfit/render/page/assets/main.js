@@ -46,8 +46,18 @@ async function showDetail(row, index, isStillChosen) {
     "header",
     { class: "full" },
     html("h2", {}, row.demangled),
-    html("p", { class: "verdict" }, html("b", { class: verdict.tone }, outcome), verdict.text.slice(outcome.length)),
-    html("p", { class: "dim" }, row.origin, row.name === row.demangled ? null : html("code", { title: row.name }, row.name)),
+    html(
+      "p",
+      { class: "verdict" },
+      html("b", { class: verdict.tone }, outcome),
+      verdict.text.slice(outcome.length),
+    ),
+    html(
+      "p",
+      { class: "dim" },
+      row.origin,
+      row.name === row.demangled ? null : html("code", { title: row.name }, row.name),
+    ),
   );
   const parts = [head, findings.length && findingsList(findings), ...cards.flatMap(drawCard)];
   detail.replaceChildren(...parts.filter(Boolean));
@@ -58,7 +68,10 @@ async function showDetail(row, index, isStillChosen) {
 
 /** Every word must be in the kernel's names, file, architecture or findings. `*` stands for anything. */
 function matcher(query) {
-  const words = query.toLowerCase().split(/\s+/).map((word) => word.split("*"));
+  const words = query
+    .toLowerCase()
+    .split(/\s+/)
+    .map((word) => word.split("*"));
   const hasInOrder = (text, pieces) => {
     let from = 0;
     return pieces.every((piece) => {
@@ -81,13 +94,17 @@ function findingChips(rows, chosen, onchange) {
   };
   return [...counts]
     .sort((a, b) => b[1] - a[1])
-    .map(([code, count]) => button([code, html("b", {}, digits(count))], toggle(code), { class: "chip", "aria-pressed": false }));
+    .map(([code, count]) =>
+      button([code, html("b", {}, digits(count))], toggle(code), { class: "chip", "aria-pressed": false }),
+    );
 }
 
 function filterBar(table, rows) {
   const input = document.getElementById("filter");
   const status = html("span", { class: "status", role: "status" }, counted(rows.length, "row"));
-  const texts = rows.map((row) => [row.demangled, row.name, row.origin, ...row.codes].join(" ").toLowerCase());
+  const texts = rows.map((row) =>
+    [row.demangled, row.name, row.origin, ...row.codes].join(" ").toLowerCase(),
+  );
   const chosen = new Set();
 
   function apply() {
@@ -102,7 +119,10 @@ function filterBar(table, rows) {
   }
 
   input.addEventListener("input", apply);
-  input.addEventListener("keydown", (event) => ["Enter", "ArrowDown"].includes(event.key) && table.node.focus());
+  input.addEventListener(
+    "keydown",
+    (event) => ["Enter", "ArrowDown"].includes(event.key) && table.node.focus(),
+  );
   document.addEventListener("keydown", (event) => {
     if (event.key !== "/" || event.target === input || hasModifier(event)) return;
     event.preventDefault();
@@ -114,7 +134,8 @@ function filterBar(table, rows) {
 
 function switchTheme() {
   const root = document.documentElement;
-  const current = root.style.colorScheme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+  const current =
+    root.style.colorScheme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
   root.style.colorScheme = current === "dark" ? "light" : "dark";
 }
 
@@ -133,9 +154,15 @@ function start(overview) {
   filled(document.getElementById("kernels"), {}, [
     rows.length > 1 && filterBar(table, rows),
     table.node,
-    remarks.length > 0 && html("p", { class: "readout wraps" }, remarks.map((remark) => span("", remark))),
+    remarks.length > 0 &&
+      html(
+        "p",
+        { class: "readout wraps" },
+        remarks.map((remark) => span("", remark)),
+      ),
   ]);
-  const pickLinked = () => table.pick(clamp(Number.parseInt(location.hash.slice(1)) || 1, 1, rows.length) - 1);
+  const pickLinked = () =>
+    table.pick(clamp(Number.parseInt(location.hash.slice(1)) || 1, 1, rows.length) - 1);
   addEventListener("hashchange", pickLinked);
   pickLinked();
 }

@@ -1,10 +1,12 @@
-// Source, PTX and SASS side by side. A pane has, for each row, its `text`, its `live` count, the number of its
-// source line in `places`, and its line of the PTX in `ptx_lines`. A spot is a pane and the index of a row.
+// Source, PTX and SASS side by side. A pane has, for each row, its `text`, its `live` count, the number of
+// its source line in `places`, and its line of the PTX in `ptx_lines`. A spot is a pane and a row's index.
 
 const CODE_ROW_HEIGHT = 18;
 const STRENGTHS = { "": 0, weak: 1, strong: 2, at: 3 };
-const INSTRUCTION_TOKENS = /(?<guard>^@\S+)|(?<opcode>(?<=^|^@\S+ )[^\s@]+)|(?<register>%[\w.$]+|\bU?[RP](?:\d+|Z|T)\b)/g;
-const SOURCE_TOKENS = /(?<comment>\/\/.*|^\s*#.*)|(?<opcode>\b(?:__\w+__|for|while|if|else|return|def|template)\b)/g;
+const INSTRUCTION_TOKENS =
+  /(?<guard>^@\S+)|(?<opcode>(?<=^|^@\S+ )[^\s@]+)|(?<register>%[\w.$]+|\bU?[RP](?:\d+|Z|T)\b)/g;
+const SOURCE_TOKENS =
+  /(?<comment>\/\/.*|^\s*#.*)|(?<opcode>\b(?:__\w+__|for|while|if|else|return|def|template)\b)/g;
 
 /** Holds the spot that was clicked and the one under the pointer, and says how any row relates to them. */
 class Link {
@@ -44,7 +46,8 @@ class Link {
     let best = { index: null, strength: 0, live: Infinity };
     pane.live.forEach((live, index) => {
       const strength = STRENGTHS[this.markOf(pane, index, spot)];
-      if (strength > best.strength || (strength === best.strength && live > best.live)) best = { index, strength, live };
+      if (strength > best.strength || (strength === best.strength && live > best.live))
+        best = { index, strength, live };
     });
     return best.index;
   }
@@ -52,17 +55,18 @@ class Link {
 
 function sourcePane(rows) {
   const isDistant = (row, above) => above && (above.file !== row.file || above.line !== row.line - 1);
+  const fileOf = ({ file, text }) => (text === null ? `${file} (not at hand)` : file);
   return {
     basis: "Source",
     tokens: SOURCE_TOKENS,
-    text: rows.map(({ text }) => text ?? "// the file is not at hand"),
+    text: rows.map(({ text }) => text ?? ""),
     live: rows.map(({ live }) => live),
     places: rows.map(({ place }) => place),
     spills: [...rows.keys()].filter((index) => rows[index].spills),
     labels: {},
     startsAnew: (index) => isDistant(rows[index], rows[index - 1]),
     gutter: (index) => `${rows[index].line}`,
-    caption: (index) => rows[index ?? 0].file,
+    caption: (index) => fileOf(rows[index ?? 0]),
   };
 }
 
@@ -74,8 +78,10 @@ function listingPane(listing) {
     tokens: INSTRUCTION_TOKENS,
     text: listing.text.split("\n"),
     startsAnew: (index) => index in labels,
-    gutter: (index) => (offsets.length ? offsets[index].toString(16).padStart(4, "0") : `${ptx_lines[index]}`),
-    caption: () => counted(live.length, "instruction") + (hasOrigins ? "" : "; to link them, build with -lineinfo"),
+    gutter: (index) =>
+      offsets.length ? offsets[index].toString(16).padStart(4, "0") : `${ptx_lines[index]}`,
+    caption: () =>
+      counted(live.length, "instruction") + (hasOrigins ? "" : "; to link them, build with -lineinfo"),
   };
 }
 
@@ -95,7 +101,12 @@ function paneRow(pane, index, most, spills) {
   const classes = ["row", pane.startsAnew(index) && "anew", spills.has(index) && "spills"].filter(Boolean);
   return html(
     "div",
-    { class: classes.join(" "), role: "option", "aria-posinset": index + 1, "aria-setsize": pane.live.length },
+    {
+      class: classes.join(" "),
+      role: "option",
+      "aria-posinset": index + 1,
+      "aria-setsize": pane.live.length,
+    },
     span("gutter", pane.gutter(index)),
     styled(span("live bar", live), { "--bar": live / most }),
     span(

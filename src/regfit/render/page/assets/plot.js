@@ -9,7 +9,11 @@ function plot(attributes, draw, margin = MARGIN) {
   const redraw = () => {
     if (!node.clientWidth) return;
     const [right, bottom] = [node.clientWidth - margin.right, node.clientHeight - margin.bottom];
-    canvas.replaceChildren(...draw({ ...margin, right, bottom }).flat(2).filter(Boolean));
+    canvas.replaceChildren(
+      ...draw({ ...margin, right, bottom })
+        .flat(2)
+        .filter(Boolean),
+    );
   };
   new ResizeObserver(redraw).observe(node);
   return { node, redraw };
@@ -46,7 +50,7 @@ function leftAxis(box, y, values, format = digits) {
   ]);
 }
 
-/** The unit stands at the end of the axis, and ticks that would run into it or into each other are left out. */
+/** The unit ends the axis. Ticks that would run into it, or into each other, are left out. */
 function bottomAxis(box, x, values, unit) {
   const shapes = [label("tick", box.right, box.bottom + 19, "end", unit)];
   let taken = -Infinity;
@@ -59,7 +63,10 @@ function bottomAxis(box, x, values, unit) {
 }
 
 function legend(entries) {
-  return span("legend", entries.map(([classes, text]) => span("", html("i", { class: `swatch ${classes}` }), text)));
+  return span(
+    "legend",
+    entries.map(([classes, text]) => span("", html("i", { class: `swatch ${classes}` }), text)),
+  );
 }
 
 function pointerX(event) {

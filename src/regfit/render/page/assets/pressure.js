@@ -1,7 +1,7 @@
 // The pressure curve, the code that it belongs to, and what is live at its peak, all linked.
 
 function pressureCard(card) {
-  const { source, listings, levels, values, beside } = card.content;
+  const { source, listings, levels, values, routine, beside } = card.content;
   const link = new Link();
   const codes = listings.map(listingPane);
   const panes = [...(source.length ? [sourcePane(source)] : []), ...[...codes].reverse()];
@@ -15,10 +15,16 @@ function pressureCard(card) {
     basisSwitch(codes, curve),
   );
   const remark = `${highest(codes[0].live)} at the peak of the ${codes[0].basis}`;
+  const views = panes.map((pane) => paneView(pane, link));
+  const code = html("section", { class: "card full panes", "aria-label": "Code" }, views);
+  const visit = (rows) => {
+    pinNext(link, codes[0], rows);
+    code.scrollIntoView({ block: "nearest" });
+  };
   const cards = [
     frame({ ...card, remark }, [curve.node, spotReadout(link, source)], tools),
-    html("section", { class: "card full panes", "aria-label": "Code" }, panes.map((pane) => paneView(pane, link))),
-    valuesCard(values, link, codes[0], card.content.routine),
+    code,
+    valuesCard(values, routine ? `${codes[0].basis}, inside ${routine}` : codes[0].basis, visit),
   ];
   for (const each of cards) {
     each.addEventListener("keydown", (event) => hasModifier(event) || jumps[event.key]?.());
@@ -36,7 +42,9 @@ function basisSwitch(codes, curve) {
     };
     return button(pane.basis, choose, { "aria-pressed": pane === curve.pane });
   });
-  return choices.length > 1 && html("span", { class: "switch", role: "group", "aria-label": "Curve" }, choices);
+  return (
+    choices.length > 1 && html("span", { class: "switch", role: "group", "aria-label": "Curve" }, choices)
+  );
 }
 
 /** Each call goes on to the next of these rows, and from the last to the first. */
@@ -59,15 +67,17 @@ function spotReadout(link, source) {
   return readout;
 }
 
-function valuesCard(kinds, link, pane, routine) {
-  const jump = ({ text, rows }) => (rows.length ? button(text, () => pinNext(link, pane, rows), { class: "jump" }) : text);
+function valuesCard(kinds, remark, visit) {
+  const jump = ({ text, rows }) => (rows.length ? button(text, () => visit(rows), { class: "jump" }) : text);
   const total = (groups) => groups.reduce((sum, { registers }) => sum + registers, 0);
   const rows = kinds.flatMap(({ kind, groups }) =>
     groups.map((group, index) =>
       html(
         "tr",
         {},
-        index ? null : html("th", { scope: "rowgroup", rowspan: groups.length }, html("b", {}, total(groups)), kind),
+        index
+          ? null
+          : html("th", { scope: "rowgroup", rowspan: groups.length }, html("b", {}, total(groups)), kind),
         html("td", { class: "numeric" }, group.registers),
         [jump(group.made), group.opcodes, jump(group.used)].map((content) => html("td", {}, content)),
         html("td", { class: "names" }, group.names),
@@ -75,8 +85,11 @@ function valuesCard(kinds, link, pane, routine) {
     ),
   );
   const titles = ["Kind", "Registers", "Made at", "By", "Last used at", "Held in"];
-  const head = html("tr", {}, titles.map((title) => html("th", { scope: "col" }, title)));
+  const head = html(
+    "tr",
+    {},
+    titles.map((title) => html("th", { scope: "col" }, title)),
+  );
   const table = html("table", { class: "values" }, html("thead", {}, head), html("tbody", {}, rows));
-  const remark = routine ? `${pane.basis}, inside ${routine}` : pane.basis;
   return frame({ title: "What is live at the peak", remark }, html("div", { class: "scrolls" }, table));
 }

@@ -41,7 +41,7 @@ class Rows {
     const first = Math.max(0, Math.floor(top / this.rowHeight) - ROWS_BEYOND_VIEW);
     const end = Math.min(this.count, Math.ceil((top + this.viewHeight) / this.rowHeight) + ROWS_BEYOND_VIEW);
     // A row that is replaced under the pointer loses its click.
-    if (this.drawn.size !== end - first || !this.drawn.has(first)) {
+    if (!this.drawn.has(first) || !this.drawn.has(end - 1)) {
       const indices = Array.from({ length: end - first }, (_, offset) => first + offset);
       this.drawn = new Map(indices.map((index) => [index, this.drawn.get(index) ?? this.newRow(index)]));
       this.window.replaceChildren(...this.drawn.values());
@@ -51,7 +51,8 @@ class Rows {
       row.dataset.mark = this.mark(index);
       row.ariaSelected = index === this.active;
     }
-    if (this.drawn.has(this.active)) this.node.setAttribute("aria-activedescendant", `${this.id}-${this.active}`);
+    if (this.drawn.has(this.active))
+      this.node.setAttribute("aria-activedescendant", `${this.id}-${this.active}`);
     else this.node.removeAttribute("aria-activedescendant");
   }
 
@@ -71,7 +72,14 @@ class Rows {
 
   onKey(event) {
     const page = Math.max(1, Math.floor(this.viewHeight / this.rowHeight) - 1);
-    const moves = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity };
+    const moves = {
+      ArrowDown: 1,
+      ArrowUp: -1,
+      PageDown: page,
+      PageUp: -page,
+      End: Infinity,
+      Home: -Infinity,
+    };
     if (!(event.key in moves) || !this.count || hasModifier(event)) return;
     event.preventDefault();
     const index = clamp(this.active + moves[event.key], 0, this.count - 1);

@@ -17,11 +17,21 @@ function staircaseCard(card) {
     const here = stepAt(kernel, kernel.registers);
     return [
       leftAxis(box, y, ticks(0, most, most, Math.ceil(most / 4))),
-      bottomAxis(box, x, kernel.steps.map((step) => step.most_registers), "registers"),
+      bottomAxis(
+        box,
+        x,
+        kernel.steps.map((step) => step.most_registers),
+        "registers",
+      ),
       svg("path", { class: "area", d: `M${box.left},${box.bottom}${outline(kernel)}V${box.bottom}Z` }),
       here && svg("path", { class: "related", d: stepBox(here, x, y) }),
-      marks.map((mark) => svg("path", { class: `stroke ${eraOf(mark, marks)}`, d: start(mark) + outline(mark) })),
-      cap && [line("level", x(cap), box.top, x(cap), box.bottom), label("note", x(cap) + 4, box.top + 2, "start", `limit ${cap}`)],
+      marks.map((mark) =>
+        svg("path", { class: `stroke ${eraOf(mark, marks)}`, d: start(mark) + outline(mark) }),
+      ),
+      cap && [
+        line("level", x(cap), box.top, x(cap), box.bottom),
+        label("note", x(cap) + 4, box.top + 2, "start", `limit ${cap}`),
+      ],
       marks.map((mark) => markShapes(mark, marks, x(mark.registers), y(mark.blocks), box)),
     ];
   }
@@ -45,7 +55,8 @@ function stepAt(mark, registers) {
 }
 
 function stepBox(step, x, y) {
-  return `M${x(step.fewest_registers - 0.5)},${y(0)}V${y(step.blocks_per_sm)}H${x(step.most_registers + 0.5)}V${y(0)}Z`;
+  const [left, right] = [x(step.fewest_registers - 0.5), x(step.most_registers + 0.5)];
+  return `M${left},${y(0)}V${y(step.blocks_per_sm)}H${right}V${y(0)}Z`;
 }
 
 function eraOf(mark, marks) {
@@ -59,13 +70,21 @@ function markShapes(mark, marks, x, y, box) {
   const isBelow = era === "before" && mark.blocks === marks.at(-1).blocks;
   return [
     svg("circle", { class: `dot ${era}`, cx: x, cy: y, r: 4.5 }),
-    label("callout", x + (isCramped ? -7 : 7), y + (isBelow ? 16 : -7), isCramped ? "end" : "start", mark.label),
+    label(
+      "callout",
+      x + (isCramped ? -7 : 7),
+      y + (isBelow ? 16 : -7),
+      isCramped ? "end" : "start",
+      mark.label,
+    ),
   ];
 }
 
 function stepText({ marks, warps_per_block, most_warps }, registers) {
   const step = stepAt(marks.at(-1), registers);
   const warps = step.blocks_per_sm * warps_per_block;
-  const outcome = warps ? `${counted(step.blocks_per_sm, "block")}, ${warps} of ${most_warps} warps` : "no launch";
+  const outcome = warps
+    ? `${counted(step.blocks_per_sm, "block")}, ${warps} of ${most_warps} warps`
+    : "no launch";
   return `${step.fewest_registers}–${step.most_registers} registers: ${outcome}`;
 }

@@ -34,7 +34,7 @@ class Table {
     this.arrange();
   }
 
-  /** Rows out of view are not laid out, so the widths come from the texts, which are in a fixed-width font. */
+  /** Rows out of view are not laid out, so the widths are counted in characters. */
   setWidths(elastic) {
     const widths = this.columns.map(([title], column) => {
       const longest = highest(this.rows.map((cells) => cells[column].text.length));
@@ -50,7 +50,11 @@ class Table {
   newHeader(column) {
     const [title, isNumeric] = this.columns[column];
     const attributes = { role: "columnheader", class: isNumeric ? "numeric" : null };
-    return html("div", attributes, button(title, () => this.sortBy(column)));
+    return html(
+      "div",
+      attributes,
+      button(title, () => this.sortBy(column)),
+    );
   }
 
   newRow(position) {

@@ -14,7 +14,11 @@ function timingsCard(card) {
     table.hover(hovered);
     const { time, label: kind, registers, blocks } = points[index];
     const figures = `${kind}, ${counted(registers, "register")}, ${counted(blocks, "block")} per SM`;
-    readout.replaceChildren(html("b", {}, time), span("", figures), html("code", {}, rows[index].at(-1).text));
+    readout.replaceChildren(
+      html("b", {}, time),
+      span("", figures),
+      html("code", {}, rows[index].at(-1).text),
+    );
   }
 
   const table = new Table({
@@ -25,7 +29,10 @@ function timingsCard(card) {
     onpick: () => highlight(),
     onhover: highlight,
   });
-  const attributes = { class: "plot tall", "aria-label": "Time against registers. The table has the figures." };
+  const attributes = {
+    class: "plot tall",
+    "aria-label": "Time against registers. The table has the figures.",
+  };
   const draw = (box) => {
     const { axes, x, y } = timingScales(points, box);
     shapes = points.map((point, index) => {
@@ -42,8 +49,11 @@ function timingsCard(card) {
   };
   const { node } = plot(attributes, draw, { ...MARGIN, left: 64 });
   const best = points.findIndex((point) => point.is_best);
-  table.pick(best >= 0 ? best : points.findIndex((point) => point.kind === "default"));
-  const keys = new Map(points.map((point) => (point.accepted ? [point.kind, point.label] : ["rejected", "rejected"])));
+  const usual = points.findIndex((point) => point.kind === "default");
+  queueMicrotask(() => table.pick(best >= 0 ? best : usual));
+  const keys = new Map(
+    points.map((point) => (point.accepted ? [point.kind, point.label] : ["rejected", "rejected"])),
+  );
   const remark = "sizes are in bytes; a time from few runs is a first look";
   return [
     frame(card, [node, readout], legend([...keys])),
