@@ -87,6 +87,7 @@ def test_each_side_of_a_diff_takes_its_own_flags(cli):
         ((*CHECK, "k.cu", "--sarif", "baseline.json"), "would be overwritten"),
         ((*CHECK, "--markdown", "k.cu", "j.cu"), "its name is not that of a report"),
         ((*CHECK, "k.cu", "--sarif", "-"), "only one of"),
+        (("diff", "no.ptx", "k.cu"), "(in the old build)"),
         (("diff", "k.cu", "k.cu", "--old-flags", "'"), "--old-flags cannot be split"),
     ],
 )

@@ -1,5 +1,6 @@
 """What `update` replaces and what it keeps, and the budgets. Logs stand for builds, as they are quickest."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,13 @@ def test_update_keeps_another_file_that_shares_a_kernel(log, kernel):
     before = entries()
     update(log("b.log", init=(20, 0)), kernel=kernel)
     assert entries() == sorted([*before, ("init", "sm_80", "b.log", 20)])
+
+
+def test_parallel_updates_lose_nothing(log):
+    logs = [log(f"{name}.log", **{name: (32, 0)}) for name in "abcdefgh"]
+    with ThreadPoolExecutor(len(logs)) as pool:
+        list(pool.map(update, logs))
+    assert [file for _, _, file, _ in entries()] == logs
 
 
 def test_update_follows_a_renamed_file(log):

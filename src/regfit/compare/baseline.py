@@ -102,7 +102,7 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 def _baseline(document: object) -> Baseline:
     if not isinstance(document, dict) or type(document.get("format")) is not int:
-        raise InputError(f'{_NOT_A_BASELINE}, which begins with {{"format": {FORMAT}')
+        raise InputError(f'{_NOT_A_BASELINE}, which has a whole number under "format"')
     if document["format"] != FORMAT:
         advice = "; upgrade regfit" if document["format"] > FORMAT else ""
         raise InputError(f"has format {document['format']}, and this regfit reads format {FORMAT}{advice}")

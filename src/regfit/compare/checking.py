@@ -13,6 +13,7 @@ from regfit.compare.records import Record
 from regfit.compare.results import Comparison, KernelChange
 from regfit.compare.sides import MOST_EXAMINED, Side, ptxas_version, unexamined
 from regfit.compare.updating import relabelled, selected, superseded
+from regfit.config.saving import _one_at_a_time
 from regfit.diagnose.subject import Launch
 from regfit.diagnose.wording import counted, listed
 from regfit.errors import InputError
@@ -44,8 +45,6 @@ def check(
     side = Side(
         inputs, Options(arch, tuple(flags), tuple(link_flags), ptxas), launch, kernel, rules.launch_of
     )
-    if update:  # another run may have written to it while this one compiled
-        known = _read(path, may_be_missing=True)
     run = _Run(known, side, kernel)
     kernels = ranked([*run.present(rules, launch), *map(removed, run.gone)])
     if update:
@@ -55,8 +54,8 @@ def check(
     kernels = tuple(_with_causes(side.located(each), side, known) for each in kernels)
     report = side.report
     is_updated = update and not report.build_failed
-    if is_updated and (fresh := run.updated()) != known:
-        write_baseline(path, fresh)
+    if is_updated:
+        _record(path, side, kernel)
     notes = [*report.notes, *untold(kernels), *unexamined(len(failing)), *run.notes(is_updated)]
     notes += rules.idle_rules() if kernel is None else ()
     if report.build_failed:
@@ -72,6 +71,14 @@ def _read(path: Path, may_be_missing: bool) -> Baseline:
     if known is None and not path.parent.is_dir():
         raise InputError("cannot be written: its folder does not exist", str(path))
     return known or Baseline()
+
+
+def _record(path: Path, side: Side, pattern: str | None) -> None:
+    with _one_at_a_time(path):
+        latest = _read(path, may_be_missing=True)  # another run may have written while this one compiled
+        fresh = _Run(latest, side, pattern).updated()
+        if fresh != latest:
+            write_baseline(path, fresh)
 
 
 def _accepted(kernel: KernelChange) -> KernelChange:

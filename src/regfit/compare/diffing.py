@@ -12,6 +12,7 @@ from regfit.compare.results import Comparison, KernelChange
 from regfit.compare.sides import MOST_EXAMINED, Side, unexamined
 from regfit.diagnose.subject import Launch
 from regfit.diagnose.wording import short_name
+from regfit.errors import InputError
 from regfit.inputs import Options
 
 
@@ -38,10 +39,15 @@ def diff(
     With `rebuild`, the new side is built again, to see which flag matters and whether a cap helps.
     """
     launch = Launch(threads, dynamic_smem)
-    before, after = (
-        Side([path], Options(arch, (*flags, *own), tuple(link_flags), own_ptxas or ptxas), launch, kernel)
-        for path, own, own_ptxas in ((old, old_flags, old_ptxas), (new, new_flags, new_ptxas))
-    )
+
+    def side(name: str, path: str | Path, own_flags: Sequence[str], own_ptxas: Path | None) -> Side:
+        options = Options(arch, (*flags, *own_flags), tuple(link_flags), own_ptxas or ptxas)
+        try:
+            return Side([path], options, launch, kernel)
+        except InputError as error:  # the file's name may be the same on both sides
+            raise InputError(f"{error.problem} (in the {name} build)", error.file, error.line) from None
+
+    before, after = side("old", old, old_flags, old_ptxas), side("new", new, new_flags, new_ptxas)
     pairs = paired(list(before.subjects), list(after.subjects), renames=True)
     gone = before.subjects.keys() - pairs.values()
     kernels = ranked([*(compared(pairs.get(r), r, launch) for r in after.subjects), *map(removed, gone)])

@@ -59,7 +59,8 @@ def _print_kernel(console: Console, label: str, kernel: KernelChange) -> None:
     where = plain(f"  {kernel.arch or ''}  {words.place(kernel.file, kernel.line)}", "dim")
     print_lines(console, [Text(), Text.assemble(plain(label, "bold cyan"), where)])
     for change in kernel.changes:
-        console.print(Text("  ") + plain(change.message, _STYLES[change.effect]))
+        wrapped = plain(change.message, _STYLES[change.effect]).wrap(console, console.width - 2)
+        print_lines(console, (Text("  ") + line for line in wrapped))
     for cause in kernel.causes:
         place = plain(f"  {words.place(cause.file, cause.line)}", "dim")
         print_lines(console, [Text.assemble((cause.code, "bold yellow"), place)])
