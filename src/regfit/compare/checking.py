@@ -49,8 +49,10 @@ def check(
     kernels = ranked([*run.present(rules, launch), *map(removed, run.gone)])
     if update:
         kernels = ranked(map(_accepted, kernels))
-    failing = [k.new for k in kernels if k.new and k.status == "worse"]
-    side.examine(failing[:MOST_EXAMINED])
+    failing = [k for k in kernels if k.status == "worse"]
+    if len(failing) > MOST_EXAMINED:
+        failing = [k for k in failing if not _is_told_by_figures(k)]
+    side.examine([k.new for k in failing[:MOST_EXAMINED] if k.new], in_depth=False)
     kernels = tuple(_with_causes(side.located(each), side, known) for each in kernels)
     report = side.report
     is_updated = update and not report.build_failed
@@ -87,6 +89,12 @@ def _accepted(kernel: KernelChange) -> KernelChange:
         return kernel
     broken = tuple(change for change in kernel.changes if change.code == "budget")
     return replace(kernel, status="worse" if broken else "new", changes=broken)
+
+
+def _is_told_by_figures(kernel: KernelChange) -> bool:
+    """Spills and budgets need no look at the code, and the kernels that have them are the slowest to read."""
+    codes = {change.code for change in kernel.changes if change.effect == "worse"}
+    return "occupancy" not in codes and ("spills" in codes or "stack" not in codes)
 
 
 def _with_causes(kernel: KernelChange, side: Side, known: Baseline) -> KernelChange:

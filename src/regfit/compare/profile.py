@@ -77,10 +77,10 @@ class Profile:
         return self.file is not None and not (build.kind == "ptx" and self.file == build.input)
 
 
-def profile_of(subject: Subject, listing: Listing | None) -> Profile:
+def profile_of(subject: Subject, listing: Listing | None, with_ptx: bool) -> Profile:
     sass = machine_pressure(subject, listing) if listing else None
     sass_tally = _sass_tally(subject, listing) if listing else None
-    code = subject.code
+    code = subject.code if with_ptx else None
     if code is None:
         return Profile(subject, sass, None, sass_tally, None, None, None)
     reader = _PtxReader(subject, code)

@@ -44,17 +44,20 @@ class Side:
         """Also those that `--kernel` leaves out."""
         return {stable_name(kernel.demangled) for build in self.builds for kernel in build.kernels}
 
-    def examine(self, records: Sequence[Record]) -> None:
-        """Read the code of these kernels, and then judge all. Nothing is built again."""
+    def examine(self, records: Sequence[Record], in_depth: bool = True) -> None:
+        """Read the code of these kernels, and then judge all. Nothing is built again.
+
+        Unless `in_depth`, only the machine code is profiled.
+        """
         chosen = {self.subjects[record]: record for record in records}
         for subject in chosen:
             subject.reads_ptx = True
         readable = [subject for subject in chosen if subject.build.read_cubin]
         for subject, listing in self._survey.listings(readable):
-            self.profiles[chosen[subject]] = profile_of(subject, listing)
+            self.profiles[chosen[subject]] = profile_of(subject, listing, in_depth)
         for subject, record in chosen.items():
             if record not in self.profiles:
-                self.profiles[record] = profile_of(subject, None)
+                self.profiles[record] = profile_of(subject, None, in_depth)
         self.report = self._survey.report(self._rows.setdefault)
 
     def row(self, record: Record) -> KernelReport:
