@@ -8,7 +8,7 @@ from regfit.hardware import Adjustment, Architecture, Bounds, CapFlags, Limit, L
 from regfit.hardware.residency import unchecked_cap, warps_in
 from regfit.toolchain import Diagnostic
 
-_LOGGED_CAP = re.compile(r"Overriding maximum register limit \d+ for '.*' with +(\d+) of maxrregcount")
+_LOGGED_CAP = re.compile(r"Overriding maximum register limit \d+ for '.*' with +(\d{1,10}) of maxrregcount")
 
 
 @dataclass(frozen=True)

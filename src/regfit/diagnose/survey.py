@@ -161,7 +161,8 @@ def _rank(judged: tuple[Subject, KernelReport]) -> tuple[float, ...]:
 
 
 def _arch_order(row: KernelReport) -> tuple[int, str]:
-    return int(re.sub(r"\D", "", row.arch or "") or 0), row.arch or ""
+    digits = re.sub(r"\D", "", row.arch or "")
+    return len(digits), row.arch or ""
 
 
 def _as_given(findings: Sequence[Finding], context: BuildContext) -> tuple[Finding, ...]:

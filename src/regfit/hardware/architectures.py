@@ -113,7 +113,7 @@ ARCHITECTURES = (
 
 _BY_NUMBER = {str(arch.number): arch for arch in ARCHITECTURES}
 _FIRST_WITH_SUFFIX = {"": 0, "a": 90, "f": 100}
-_SPELLING = re.compile(r"(?:sm_?|compute_)?(\d+)\.?(\d)([af]?)")
+_SPELLING = re.compile(r"(?:sm_?|compute_)?(\d{1,4})\.?(\d)([af]?)")
 
 
 def architecture(name: "str | Architecture") -> Architecture:

@@ -12,8 +12,8 @@ _FLAGS = re.ASCII | re.DOTALL
 _QUALIFIER = re.compile(r"\s*\.(?:align\s*(\d\w*)|attribute\s*\((?:[^()]|\([^()]*\))*\)|([\w:]+))", _FLAGS)
 _COUNT = r"(0[xX][0-9a-fA-F]{1,8}|0[bB][01]{1,32}|0[0-7]{0,11}|[1-9][0-9]{0,8})U?"
 _DECLARATOR = re.compile(rf"({IDENTIFIER})\s*(?:<\s*{_COUNT}\s*>)?\s*((?:\[[^\]]*\]\s*)*)(?:=(.*))?", _FLAGS)
-_EXTENT = re.compile(r"\[(0[xX][0-9a-fA-F]+|0[0-7]*|[1-9][0-9]*)U?\]")
-_TYPE = re.compile(r"pred|[bsuf]\d+(?:x\d)?|bf16(?:x2)?|texref|samplerref|surfref")
+_EXTENT = re.compile(r"\[(0[xX][0-9a-fA-F]{1,64}|0[0-7]{0,64}|[1-9][0-9]{0,64})U?\]")
+_TYPE = re.compile(r"pred|[bsuf][0-9]{1,4}(?:x[0-9])?|bf16(?:x2)?|texref|samplerref|surfref")
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from regfit.ptx.decoding import Decoder
 from regfit.ptx.flow import Flow
 from regfit.ptx.opcodes import Effect, Facts, Result
 from regfit.ptx.scopes import RegisterFile, Scope
-from regfit.ptx.syntax import Function, Kind, Module, Statement
+from regfit.ptx.syntax import Function, Kind, Module, Statement, parse_integer
 from regfit.ptx.webs import split_webs
 
 _NAMED_BY_A_LABEL = (".branchtargets", ".calltargets", ".callprototype")
@@ -98,11 +98,15 @@ class _Lowering:
         table = self.body[label + 1]
         if table.name != ".branchtargets":
             return [label]
-        names = []
-        for entry in table.operands:
-            prefix, _, count = entry.removesuffix(">").partition("<")
-            names += [f"{prefix}{n}" for n in range(min(int(count), len(self.body)))] if count else [entry]
-        return [self._label(label, name) for name in names]
+        return [self._label(label, name) for entry in table.operands for name in self._label_names(entry)]
+
+    def _label_names(self, entry: str) -> list[str]:
+        """`L<3>` stands for `L0`, `L1` and `L2`."""
+        prefix, _, count = entry.removesuffix(">").partition("<")
+        try:
+            return [f"{prefix.strip()}{n}" for n in range(min(parse_integer(count), len(self.body)))]
+        except ValueError:
+            return [entry]
 
     def _label(self, index: int, name: str) -> int:
         label = self.scopes[index].find_label(name)

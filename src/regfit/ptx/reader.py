@@ -120,6 +120,9 @@ class _Reader:
         end = len(self.text.rstrip("\0 \t\r\n"))
         if not self.text.startswith(".version", self.position):
             raise self.error(f"not PTX: {self.why_not_ptx(end)}")
+        if (nul := self.text.find("\0", 0, end)) >= 0:
+            line = self.text.count("\n", 0, nul) + 1
+            raise InputError("this line holds a NUL byte; is the file damaged?", self.source, line)
         while self.position < end:
             is_function = _STARTS_FUNCTION.match(self.text, self.position)
             module.items.append(self.function(lead) if is_function else self.module_statement(lead))

@@ -11,7 +11,9 @@ from regfit.diagnose.wording import sentences
 
 CODE = "cap-below-minimum"
 
-_LOGGED = re.compile(r"For (profile|entry) (\S+) adjusting per thread register count of (\d+) to .* (\d+)")
+_LOGGED = re.compile(
+    r"For (profile|entry) (\S+) adjusting per thread register count of (\d{1,10}) to .* (\d{1,10})"
+)
 
 
 def check(subject: Subject) -> Iterator[Finding]:

@@ -16,8 +16,8 @@ CODE = "cap-ignored"
 
 _FIRST_WITH_OVERRIDE = (12, 4)
 _ALLOCATION_UNIT = 8
-_CAP_AT_LINK = re.compile(r"maxrregcount[= ,](\d+)")
-_LOGGED = re.compile(r"Overriding global maxrregcount (\d+) with entry-specific value (\d+)")
+_CAP_AT_LINK = re.compile(r"maxrregcount[= ,](\d{1,10})")
+_LOGGED = re.compile(r"Overriding global maxrregcount (\d{1,10}) with entry-specific value (\d{1,10})")
 
 
 def check(subject: Subject) -> Iterator[Finding]:

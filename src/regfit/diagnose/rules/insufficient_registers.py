@@ -16,10 +16,10 @@ from regfit.toolchain import demangle
 CODE = "insufficient-registers"
 
 _ONE_INSTRUCTION = re.compile(
-    r"Insufficient registers \((\d+)\) to compile instruction at line (\d+) in function (\S+?)\. "
-    r"Try to compile with register target of (\d+)"
+    r"Insufficient registers \((\d{1,10})\) to compile instruction at line (\d{1,10}) in function (\S+?)\. "
+    r"Try to compile with register target of (\d{1,10})"
 )
-_ALLOCATION = re.compile(r"Register allocation failed with register count of '?(\d+)")
+_ALLOCATION = re.compile(r"Register allocation failed with register count of '?(\d{1,10})")
 _GENERAL_FIX = "Raise the limit: a higher cap, fewer blocks in the launch bounds, or smaller blocks."
 
 
