@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from regfit.binary.instruction import Instruction, Place, Spill
 from regfit.binary.operands import Effects, effects_of
+from regfit.ptx.file_names import source_name
 
 _SECTION = re.compile(r"^\s\.section\s+\.text\.([^,\s]+)", re.MULTILINE)
 _LINE = re.compile(
@@ -67,7 +68,7 @@ class _Reader:
             elif file.startswith(_PTX_TEXT):
                 self.ptx_line = int(line)
             else:
-                self.chain.append(Place(file, int(line)))
+                self.chain.append(Place(source_name(file), int(line)))
         self._drop_padding()
 
     def _label(self, label: str) -> None:

@@ -10,6 +10,7 @@ from regfit.diagnose.evidence.scanning import traits_of
 from regfit.diagnose.evidence.traits import Call, Traits, is_library_function, merged
 from regfit.inputs import Build
 from regfit.ptx.declarations import declared_by
+from regfit.ptx.file_names import source_name
 from regfit.ptx.reader import parse_module
 
 _FILE = re.compile(r'(\d+)\s*"((?:[^"\\]|\\.)*)"')
@@ -41,7 +42,7 @@ class Program:
         if unit not in self._units:
             module = parse_module(self._texts[unit], self.build.ptx[unit].name)
             entries = (_FILE.match(s.arguments) for s in module.statements if s.name == ".file")
-            files = {entry[1]: entry[2].replace("\\\\", "\\") for entry in entries if entry}
+            files = {entry[1]: source_name(entry[2]) for entry in entries if entry}
             is_users = self.build.kind == "ptx"
             self._units[unit] = {
                 f.name: PtxFunction(module, f, unit, files, is_users) for f in module.functions
