@@ -120,3 +120,22 @@ def test_options_files_and_variables_are_sorted_too(tmp_path, monkeypatch):
     assert sort_flags(["--options-file", str(tmp_path / "flags.rsp"), "-Xcompiler", "-c"]) == NvccFlags(
         code=("-Imy dir", "-rdc=true", "-Xcompiler", "-c"), targets=("-arch", "sm_80")
     )
+
+
+@pytest.mark.parametrize(
+    "command", [["report"], ["report", "--", "-dlto"], ["fit", "--registers=32", "-o", "out.ptx"]]
+)
+def test_rejected_inline_ptx_names_no_scratch_file(command, source, cli):
+    source.write_text('__global__ void k() { asm volatile("nonsense;"); }')
+    result = cli(command[0], source.resolve(), "--arch=sm_90", *command[1:])
+    assert result.returncode == 2
+    assert "nonsense" in result.stderr
+    assert "regfit-" not in result.stderr
+
+
+def test_inline_ptx_that_the_target_lacks_gets_its_finding(source, cli):
+    source.write_text('__global__ void k() {\n asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");\n}')
+    result = cli("report", source.resolve(), "--arch=sm_90")
+    assert result.returncode == 1
+    assert "setmaxnreg-rejected" in result.stdout
+    assert f"{source}:2" in result.stdout

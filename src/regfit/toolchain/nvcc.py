@@ -19,6 +19,7 @@ _LOCATED_ERRORS = (
     ),  # nvcc's own
     re.compile(r"(?P<file>.+?):(?P<line>\d+):(?:\d+:)? (?:fatal )?error: (?P<text>.*)"),  # the preprocessor's
 )
+_REJECTED_BY_PTXAS = re.compile(r"^ptxas .*, line \d+; (?=error|fatal)", re.MULTILINE)
 _NO_HOST_COMPILER = re.compile(r"Failed to preprocess host compiler|Cannot find compiler")
 # nvcc pastes paths between double quotes into shell commands, where these keep their meaning.
 _SHELL_ACTIVE = re.compile(r'[`"$\n]')
@@ -65,7 +66,13 @@ def compile_to_ptx(
         target = driver.choose_target(architecture(arch).name if arch else None)
         ptxas_flags = driver.ptxas_flags(target)
         output = folder / "output.ptx"
-        log = driver.run("-ptx", f"-arch={target.virtual}", "-o", str(output))
+        try:
+            log = driver.run("-ptx", f"-arch={target.virtual}", "-o", str(output))
+        except CompileError as error:
+            # nvcc has ptxas check inline PTX. The caller's own ptxas will say the same, about a known file.
+            if not (output.exists() and _REJECTED_BY_PTXAS.search(error.log)):
+                raise
+            log = error.log
         if not output.exists():
             raise CompileError("nvcc wrote no PTX with these flags", str(source), log=log)
         return Compilation(output.read_text("utf-8", "surrogateescape"), target.real, ptxas_flags, log)
@@ -186,7 +193,8 @@ class _Driver:
                     return CompileError(printable(match["text"]), match["file"], int(match["line"]), log)
         for line in lines:
             if re.search(r"\b(error|fatal)\b", line, re.IGNORECASE):
-                return CompileError(printable(" ".join(line.split())), str(self.source), log=log)
+                problem = _REJECTED_BY_PTXAS.sub("ptxas ", line)  # its place is in a scratch file
+                return CompileError(printable(" ".join(problem.split())), str(self.source), log=log)
         return ToolError(
             f"{self.nvcc.path} failed with status {status}" + (f": {lines[-1]!r}" if lines else "")
         )
