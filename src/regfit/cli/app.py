@@ -18,15 +18,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(report.report)
-app.command()(explain.explain)
-app.command()(fit.fit)
-app.command()(tune.tune)
-app.command()(check.check)
-app.command()(diff.diff)
+for _command in (report.report, explain.explain, fit.fit, tune.tune, check.check, diff.diff):
+    # Without `short_help`, the list of commands cuts a long summary off.
+    app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(_command)
 
 
-@app.command("occupancy", help=occupancy.SUMMARY)
+@app.command("occupancy", short_help=occupancy.SUMMARY)
 def _list_occupancy() -> None:
     """Only for the list of commands: it parses its own arguments, so as to start quickly."""
 

@@ -11,7 +11,7 @@ from regfit.errors import InputError
 Inputs = Annotated[
     list[Path],
     typer.Argument(
-        metavar="INPUT...",
+        metavar="INPUT",
         help="Source, PTX, a cubin, object, library, program, wheel, folder, or build log (- for stdin).",
     ),
 ]

@@ -35,7 +35,10 @@ def directory() -> Path | None:
     """Where the entries are, or None if the cache is turned off."""
     if os.environ.get("REGFIT_NO_CACHE", "") not in ("", "0"):
         return None
-    return Path(os.environ.get("REGFIT_CACHE_DIR") or platformdirs.user_cache_dir("regfit"), "entries")
+    try:
+        return Path(os.environ.get("REGFIT_CACHE_DIR") or platformdirs.user_cache_dir("regfit"), "entries")
+    except RuntimeError:  # no home folder, as for a container's user that the system does not list
+        return None
 
 
 def load(entry: str) -> bytes | None:
