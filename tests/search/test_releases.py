@@ -1,9 +1,8 @@
 """What must hold on every supported ptxas. `scripts/other-ptxas` fetches the other releases."""
 
-from pathlib import Path
-
 import pytest
-from support.kernels import HEADER, lines, ring
+from support.kernels import lines, ring
+from support.releases import OLD_HEADER, on_every_release
 
 import regfit
 from regfit.ptx.reader import read_module
@@ -11,14 +10,7 @@ from regfit.search.recipe import Recipe
 from regfit.search.variants import Variants
 from regfit.toolchain import assemble, find_tool
 
-OTHERS = sorted((Path(__file__).parents[2] / "build" / "ptxas").glob("*/nvidia/*/bin/ptxas"))
-OLD_HEADER = HEADER.replace("8.0", "7.8")
-
-pytestmark = pytest.mark.parametrize(
-    "release",
-    [pytest.param(path, id=path.parents[3].name) for path in OTHERS]
-    or [pytest.param(None, marks=pytest.mark.skip(reason="no other ptxas: run scripts/other-ptxas"))],
-)
+pytestmark = on_every_release
 
 
 @pytest.mark.parametrize("directives", ["", ".maxntid 128", ".reqntid 128 .minnctapersm 2", ".maxnreg 200"])

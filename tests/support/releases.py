@@ -1,0 +1,15 @@
+"""The other releases of ptxas, which `scripts/other-ptxas` fetches."""
+
+from pathlib import Path
+
+import pytest
+from support.kernels import HEADER
+
+OTHERS = sorted((Path(__file__).parents[2] / "build" / "ptxas").glob("*/nvidia/*/bin/ptxas"))
+OLD_HEADER = HEADER.replace("8.0", "7.8")
+
+on_every_release = pytest.mark.parametrize(
+    "release",
+    [pytest.param(path, id=path.parents[3].name) for path in OTHERS]
+    or [pytest.param(None, marks=pytest.mark.skip(reason="no other ptxas: run scripts/other-ptxas"))],
+)
