@@ -19,7 +19,7 @@ _PROJECT = re.compile(r"\s*(\d{1,4})>")
 # Forums curl the quotes in what is pasted, and web pages keep runs of spaces by making them unbreakable.
 _TYPOGRAPHY = str.maketrans({"\u2018": "'", "\u2019": "'", "\u00a0": " "})
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_UNBOUNDED = re.compile(r"Stack size for entry function '(.+?)' cannot be statically determined")
+_UNBOUNDED = re.compile(r"Stack size for entry function '([^']+)' cannot be statically determined")
 _FIRST_ARCH_WITH_RESERVED_SHARED = 90
 
 

@@ -13,7 +13,7 @@ IDENTIFIER = r"(?:[A-Za-z][\w$]*+|[_$%][\w$]++)"
 NAME_IN_OPERAND = re.compile(rf"(?<![\w$.%]){IDENTIFIER}", re.ASCII)
 
 _OPERAND_PIECE = re.compile(r"[^,{}\[\]()]+|.", re.DOTALL)
-_HAS_GROUP = re.compile(r"[{(]|\[[^\]]*,")
+_HAS_GROUP = re.compile(r"[{(]|\[[^\[\],]*+,")
 
 
 class Kind(Enum):

@@ -10,7 +10,7 @@ _SEVERITIES: dict[str, Severity] = {"info": "info", "warning": "warning", "error
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 # Not anchored: build tools put their own prefix, such as "1>  ", before each line.
 _MESSAGE = re.compile(
-    r"\bptxas[\w.-]*(?: (?P<file>.{1,4096}?), line (?P<line>\d{1,10});| :)? "
+    r"\bptxas[\w.-]{0,40}+(?: (?P<file>.{1,4096}?), line (?P<line>\d{1,10});| :)? "
     r"(?P<severity>info|warning|error|fatal) *: ?(?P<text>.*)"
 )
 _ENTRY = re.compile(r"Compiling entry function '?(.+?)'(?: for '(\w+)')?")

@@ -19,8 +19,8 @@ _CALLING_MINIMUM = 24
 """Any kernel that makes a real call has this many."""
 _CLEAR_MARGIN = 16
 _MISMATCH = re.compile(
-    r"[Ee]ntry function '(.+?)' with max regcount of (\d{1,10}) "
-    r"calls function '(.+?)' with regcount of (\d{1,10})"
+    r"[Ee]ntry function '([^']+)' with max regcount of (\d{1,10}) "
+    r"calls function '([^']+)' with regcount of (\d{1,10})"
 )
 
 
