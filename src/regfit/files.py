@@ -3,6 +3,8 @@
 import contextlib
 import os
 import shutil
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from regfit.errors import InputError
@@ -23,6 +25,20 @@ def write_atomically(path: Path | str, data: bytes) -> None:
         raise InputError("cannot be written: its folder does not exist", str(path)) from None
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}", str(path)) from None
+
+
+@contextlib.contextmanager
+def one_writer_at_a_time(path: Path) -> Iterator[None]:
+    """So that parallel updates lose nothing. The folder is locked, since the file itself is replaced."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):  # not every file system has locks
+                folder = os.open(path.resolve().parent, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
 
 
 def _is_stream(path: Path) -> bool:

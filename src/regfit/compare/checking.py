@@ -13,10 +13,10 @@ from regfit.compare.records import Record
 from regfit.compare.results import Comparison, KernelChange
 from regfit.compare.sides import MOST_EXAMINED, Side, ptxas_version, unexamined
 from regfit.compare.updating import relabelled, selected, superseded
-from regfit.config.saving import _one_at_a_time
 from regfit.diagnose.subject import Launch
 from regfit.diagnose.wording import counted, listed
 from regfit.errors import InputError
+from regfit.files import one_writer_at_a_time
 from regfit.inputs import Options
 
 
@@ -76,7 +76,7 @@ def _read(path: Path, may_be_missing: bool) -> Baseline:
 
 
 def _record(path: Path, side: Side, pattern: str | None) -> None:
-    with _one_at_a_time(path):
+    with one_writer_at_a_time(path):
         latest = _read(path, may_be_missing=True)  # another run may have written while this one compiled
         fresh = _Run(latest, side, pattern).updated()
         if fresh != latest:

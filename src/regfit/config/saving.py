@@ -1,8 +1,6 @@
 """Add rules to a `regfit.toml`, and leave the rest of its text as the user wrote it."""
 
-import contextlib
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -15,7 +13,7 @@ from tomlkit.items import AoT, Comment, Table, Trivia
 from regfit.config.reading import parse_config, read_text
 from regfit.config.rules import FORMAT, Config, Rule
 from regfit.errors import InputError
-from regfit.files import write_atomically
+from regfit.files import one_writer_at_a_time, write_atomically
 
 _BYTE_ORDER_MARK = "\ufeff"
 _NEW_FILE = f"# Register budgets for CUDA kernels. The last rule that matches counts.\nformat = {FORMAT}\n"
@@ -30,22 +28,8 @@ def check_saveable(path: Path) -> None:
 
 def save_rules(path: Path, rules: Sequence[Rule]) -> None:
     """Each rule takes the place of one with the same `match` and `arch`, or else goes at the end."""
-    with _one_at_a_time(path):
+    with one_writer_at_a_time(path):
         _save(path, rules)
-
-
-@contextlib.contextmanager
-def _one_at_a_time(path: Path) -> Iterator[None]:
-    """So that parallel saves lose no rule. The folder is locked, since the file itself is replaced."""
-    with contextlib.ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            with contextlib.suppress(OSError):  # not every file system has locks
-                folder = os.open(path.resolve().parent, os.O_RDONLY)
-                stack.callback(os.close, folder)
-                fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
 
 
 def _save(path: Path, rules: Sequence[Rule]) -> None:

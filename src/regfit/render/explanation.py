@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from regfit.binary import Place
-from regfit.diagnose.explaining.results import KernelExplanation, LiveValue, Pressure, Share, Site
+from regfit.diagnose.explaining.results import KINDS, KernelExplanation, LiveValue, Pressure, Share, Site
 from regfit.diagnose.results import Report
 from regfit.diagnose.wording import counted, listed
 from regfit.diagnose.working import WorkingLine
@@ -21,15 +21,6 @@ from regfit.render.source_view import source_view
 from regfit.render.terminal import plain, print_lines
 
 _BASES = {"sass": "SASS", "ptx": "PTX"}
-KINDS = {
-    "accumulator": "accumulators",
-    "loaded": "loaded values",
-    "computed": "computed values",
-    "address": "addresses",
-    "index": "indices",
-    "constant": "constants",
-    "predicates": "saved predicates",
-}
 _VALUE_COLUMNS = (Column("regs", True), Column("made at"), Column("by"), Column("last used at"))
 _MOST_GROUPS = 6
 _SHORTEST_CHART = 8
@@ -84,7 +75,9 @@ def _pressure(pressure: Pressure, width: int, ascii_only: bool) -> Iterator[Text
     basis = _BASES[pressure.basis]
     if len(pressure.counts) >= _SHORTEST_CHART:
         marks = "^ peak, s spills" if pressure.spills else "^ peak"
-        yield from _heading(f"Live registers along {len(pressure.counts):,} instructions", f"{basis}; {marks}")
+        yield from _heading(
+            f"Live registers along {len(pressure.counts):,} instructions", f"{basis}; {marks}"
+        )
         yield from chart(pressure, width, ascii_only)
     if pressure.lines:
         yield from _heading("By line", f"{basis}; spills are stores/loads" if pressure.spills else basis)
@@ -120,7 +113,7 @@ def _whereabouts(pressure: Pressure) -> Iterator[WorkingLine]:
 def _values(values: Sequence[LiveValue], width: int) -> Iterator[Text]:
     kinds: dict[str, list[LiveValue]] = defaultdict(list)
     for value in values:
-        if value.kind in KINDS:
+        if value.kind != "stack-pointer":
             kinds[value.kind].append(value)
     ranked = sorted(kinds.items(), key=lambda kind: -_total(kind[1]))
     groups = {kind: grouped_by_origin(members) for kind, members in ranked}

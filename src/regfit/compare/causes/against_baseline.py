@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from regfit.compare.causes.figures import launch_change, limit_change, new_calls
-from regfit.compare.causes.pressure import KINDS, holdings
+from regfit.compare.causes.pressure import holdings
 from regfit.compare.causes.sources import as_given, on_line
 from regfit.compare.profile import Profile
 from regfit.compare.results import KernelChange
 from regfit.compare.sides import ptxas_version
+from regfit.diagnose.explaining.results import KINDS
 from regfit.diagnose.finding import Finding
 from regfit.diagnose.subject import Subject
 from regfit.diagnose.wording import listed

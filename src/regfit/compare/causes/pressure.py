@@ -7,20 +7,10 @@ from regfit.binary import Place
 from regfit.compare.causes.sources import on_line
 from regfit.compare.causes.twins import Twin, Twins
 from regfit.compare.results import LineChange
-from regfit.diagnose.explaining.results import Kind, Pressure
+from regfit.diagnose.explaining.results import KINDS, Kind, Pressure
 from regfit.diagnose.finding import Finding
 from regfit.diagnose.wording import sentences
 
-KINDS: dict[Kind, str] = {
-    "accumulator": "accumulators",
-    "loaded": "loaded values",
-    "computed": "computed values",
-    "address": "addresses",
-    "index": "indices",
-    "constant": "constants",
-    "predicates": "packed predicates",
-    "stack-pointer": "the stack pointer",
-}
 NOTABLE_REGISTERS = 4
 """Fewer than this come and go with any change to the schedule."""
 _MOST_LINES = 6

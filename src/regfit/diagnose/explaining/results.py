@@ -12,6 +12,16 @@ Basis = Literal["sass", "ptx"]
 Kind = Literal[
     "accumulator", "loaded", "computed", "address", "index", "constant", "predicates", "stack-pointer"
 ]
+KINDS: dict[Kind, str] = {
+    "accumulator": "accumulators",
+    "loaded": "loaded values",
+    "computed": "computed values",
+    "address": "addresses",
+    "index": "indices",
+    "constant": "constants",
+    "predicates": "packed predicates",
+    "stack-pointer": "the stack pointer",
+}
 
 
 @dataclass(frozen=True)

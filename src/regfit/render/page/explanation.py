@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from regfit.diagnose.explaining.results import KernelExplanation, LiveValue, Pressure
+from regfit.diagnose.explaining.results import KINDS, KernelExplanation, LiveValue, Pressure
 from regfit.diagnose.wording import counted, listed
-from regfit.render.explanation import KINDS, grouped_by_origin, opcode_of, register_names, span_of
+from regfit.render.explanation import grouped_by_origin, opcode_of, register_names, span_of
 from regfit.render.page.code import linked_code, row_of
 from regfit.render.page.model import Card
 
@@ -62,7 +62,7 @@ def _values(pressure: Pressure) -> Iterator[dict[str, object]]:
     """Those that are live at the peak, by kind and then by origin, the most registers first."""
     kinds: dict[str, list[LiveValue]] = defaultdict(list)
     for value in pressure.values:
-        kinds[KINDS.get(value.kind, "stack pointer")].append(value)
+        kinds[KINDS[value.kind]].append(value)
     for kind, values in sorted(kinds.items(), key=lambda each: -sum(value.registers for value in each[1])):
         yield {"kind": kind, "groups": [_group(group, pressure) for group in grouped_by_origin(values)]}
 
