@@ -9,7 +9,15 @@ from rich.console import Console
 from rich.text import Text
 
 from regfit.binary import Place
-from regfit.diagnose.explaining.results import KINDS, KernelExplanation, LiveValue, Pressure, Share, Site
+from regfit.diagnose.explaining.results import (
+    KINDS,
+    KernelExplanation,
+    Kind,
+    LiveValue,
+    Pressure,
+    Share,
+    Site,
+)
 from regfit.diagnose.results import Report
 from regfit.diagnose.wording import counted, listed
 from regfit.diagnose.working import WorkingLine
@@ -111,7 +119,7 @@ def _whereabouts(pressure: Pressure) -> Iterator[WorkingLine]:
 
 
 def _values(values: Sequence[LiveValue], width: int) -> Iterator[Text]:
-    kinds: dict[str, list[LiveValue]] = defaultdict(list)
+    kinds: dict[Kind, list[LiveValue]] = defaultdict(list)
     for value in values:
         if value.kind != "stack-pointer":
             kinds[value.kind].append(value)
