@@ -34,7 +34,6 @@ RECIPE = (
     "bounds(registers=32, threads=128, blocks=2); register-usage(level=3)"
 )
 ENDLESS = "9" * 5000
-NO_THREADS = pytest.mark.xfail(raises=ZeroDivisionError, reason="a recipe may give threads=0")
 LONGER = int(os.environ.get("REGFIT_FUZZ", "0"))
 
 
@@ -78,7 +77,7 @@ def apply_recipe(text, _folder):
         pytest.param(report_and_fit, PTX, 15, id="commands"),
         pytest.param(explain_log, LOG, 200, id="log"),
         pytest.param(read_rules, CONFIG, 200, id="config"),
-        pytest.param(apply_recipe, RECIPE, 200, id="recipe", marks=NO_THREADS),
+        pytest.param(apply_recipe, RECIPE, 200, id="recipe"),
     ],
 )
 def test_a_damaged_text_is_read_or_refused(read, sample, runs, tmp_path):
@@ -131,7 +130,9 @@ def test_an_endless_number_in_a_log(start, tmp_path):
         explain_log(LOG.replace(start, start + ENDLESS), tmp_path)
 
 
-@NO_THREADS
-def test_a_recipe_for_no_threads_is_refused(tmp_path):
-    with pytest.raises(InputError):
-        apply_recipe("v1: demote(target=4, threads=0, room=4096)", tmp_path)
+@pytest.mark.parametrize(
+    "step", ["demote(target=4, threads=0, room=4096)", "fence(spacing=0)", "bounds(registers=0)"]
+)
+def test_a_setting_of_zero_is_refused_where_it_means_nothing(step, tmp_path):
+    with pytest.raises(InputError, match="must be at least 1"):
+        apply_recipe(f"v1: {step}", tmp_path)

@@ -95,7 +95,7 @@ def test_a_changed_ptxas_is_fitted_again(kernels_ptx, ptxas):
         ("v1: bounds(registers=64, threads=128)", "registers, not 32"),
         (DEMOTING.replace("128", "64"), "it is for blocks of 64 threads"),
         (DEMOTING.replace("threads=128, room", "threads=32, room"), "cannot prove"),
-        (DEMOTING.replace("threads=128, room", "threads=0, room"), "its settings cannot be used"),
+        (DEMOTING.replace("threads=128, room", "threads=0, room"), "threads must be at least 1"),
         (DEMOTING.replace("target=24", "target=8").replace("12288", "49152"), "where there is room for"),
         (DEMOTING.replace("12288", "12288, behind=0"), "the launch is not regfit's to change"),
         (f"{DEMOTING}; register-usage(level=0)", "it would change the code of bystander"),

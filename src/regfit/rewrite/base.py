@@ -13,6 +13,8 @@ class Pass:
     """Its settings are whole numbers and switches. Those left at their default are not printed."""
 
     name: ClassVar[str]
+    never_zero: ClassVar[tuple[str, ...]] = ()
+    """The settings for which 0 has no meaning."""
 
     def __str__(self) -> str:
         settings = [

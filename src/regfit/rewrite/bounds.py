@@ -10,6 +10,7 @@ from regfit.rewrite.base import TextPass
 @dataclass(frozen=True)
 class Bounds(TextPass):
     name: ClassVar[str] = "bounds"
+    never_zero: ClassVar[tuple[str, ...]] = ("registers",)
     registers: int
     threads: int = 0
     """Limit the block to this size, unless the kernel already does."""

@@ -25,6 +25,7 @@ class Demote(CodePass):
     """The kernel must carry bounds of `threads`, so that a larger launch fails instead of sharing slots."""
 
     name: ClassVar[str] = "demote"
+    never_zero: ClassVar[tuple[str, ...]] = ("threads",)
     target: int
     threads: int
     room: int

@@ -18,6 +18,7 @@ from regfit.rewrite.fusion import fusable_spans
 @dataclass(frozen=True)
 class Fence(CodePass):
     name: ClassVar[str] = "fence"
+    never_zero: ClassVar[tuple[str, ...]] = ("spacing",)
     spacing: int
     """About how many instructions stand between two fences."""
 
@@ -34,7 +35,7 @@ class Fence(CodePass):
         """Near each multiple of the spacing, the place with the fewest live values."""
         start, end = values.start[block], values.start[block] + insertion_point(values.blocks[block])
         slack = self.spacing // 3
-        aim = start + max(self.spacing, 1)
+        aim = start + self.spacing
         while aim + slack < end:
             places = [p for p in range(aim - slack, aim + slack + 1) if is_open[p]]
             if not places:
@@ -42,7 +43,7 @@ class Fence(CodePass):
                 continue
             place = min(places, key=lambda p: (values.pressure[p], abs(p - aim)))
             yield place - start
-            aim = place + max(self.spacing, 1)
+            aim = place + self.spacing
 
 
 def _open_places(values: Values) -> list[bool]:

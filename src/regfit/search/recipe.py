@@ -107,6 +107,8 @@ def _parse_step(text: str) -> Pass:
             known = ", ".join(name if switch else f"{name}=N" for name, switch in is_switch.items())
             raise InputError(f"{kind.name} has no setting {setting!a}; it takes {known or 'none'}")
         settings[found[1]] = True if found[2] is None else int(found[2])
+        if found[1] in kind.never_zero and not settings[found[1]]:
+            raise InputError(f"in the step {text!a}, {found[1]} must be at least 1")
     try:
         return kind(**settings)
     except TypeError:
