@@ -1,5 +1,6 @@
 """The examples, and the build systems that the launcher serves."""
 
+import os
 import runpy
 import shlex
 import shutil
@@ -23,15 +24,15 @@ def output_of(*command):
 
 
 @pytest.fixture
-def cmake_build(nvcc, project):
+def cmake_build(nvcc, project, monkeypatch):
     if not shutil.which("cmake"):
         pytest.skip("needs CMake")
-    if nvcc.origin == "wheel":
-        pytest.skip("needs a CUDA toolkit: CMake cannot link with the layout of NVIDIA's wheels")
     shutil.copytree(EXAMPLES / "cmake", project / "source")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    compiler = [] if nvcc.origin == "wheel" else [f"-DCMAKE_CUDA_COMPILER={nvcc.path}"]
 
     def build(folder, *settings):
-        output_of("cmake", "-S", "source", "-B", folder, f"-DCMAKE_CUDA_COMPILER={nvcc.path}", *settings)
+        output_of("cmake", "-S", "source", "-B", folder, *compiler, *settings)
         output_of("cmake", "--build", folder, "--parallel", 2)
         return project / folder / "relax"
 

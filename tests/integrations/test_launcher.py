@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -228,3 +229,17 @@ def test_a_build_killed_in_its_search_leaves_nothing_broken(
     assert damaged_entries() == []
     succeeds(*from_ptx)
     assert is_fitted("k.cubin")
+
+
+@pytest.mark.parametrize("flags", [(), ("-rdc=true",)], ids=["whole", "relocatable"])
+@pytest.mark.parametrize("with_rule", [False, True], ids=["no rule", "rule"])
+def test_the_wheels_nvcc_links_a_program(flags, with_rule, write_rule, kernels_source):
+    wheel = Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin/nvcc")
+    if not wheel.exists():
+        pytest.skip("needs the `toolkit` extra")
+    if with_rule:
+        write_rule()
+    Path("main.cu").write_text(kernels_source + "int main() { return 7; }")
+    succeeds(wheel, "main.cu", "-arch=sm_90", *flags, "-o", "main")
+    assert run("./main").returncode == 7
+    assert is_fitted("main") == with_rule

@@ -33,6 +33,8 @@ def launch(nvcc: str, arguments: Sequence[str], named: Path | None = None, stric
         raise ToolError(f"{nvcc} cannot be run: {error.strerror}") from None
     if plan is None:
         return _plain(nvcc, arguments)
+    if libraries := plan.overlooked_libraries:
+        arguments = [*arguments, f"-L{libraries}"]
     policies = _policies(plan, named, strict)
     with_rules = [policy for policy in policies.values() if policy.config.rules]
     obstacle = _LINK_TIME if plan.optimises_at_link else _ONLY_PTX if plan.embeds_only_ptx else None

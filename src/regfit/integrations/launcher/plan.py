@@ -42,6 +42,14 @@ class Plan:
         return [Path(step.removeprefix(_DEPENDENCY_FILE)) for step in named]
 
     @property
+    def overlooked_libraries(self) -> Path | None:
+        """The folder that a link needs and nvcc misses: its wheel has `lib`, but it looks in `lib64`."""
+        top = Path(self.settings.get("TOP", os.devnull))
+        links = any(" -lcudadevrt" in step for step in self.steps)
+        missed = (top / "lib" / "libcudadevrt.a").exists() and not (top / "lib64").exists()
+        return top / "lib" if links and missed else None
+
+    @property
     def optimises_at_link(self) -> bool:
         compiles = any(re.search(r" -(olto|lto) ", step) for step in self.runs("cicc"))
         return compiles or any(" -dlto " in step for step in self.runs("nvlink"))
