@@ -1,0 +1,64 @@
+"""The manual's commands work as printed, and print what it shows."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```(sh|console|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# These need a GPU or a download, or are the tests and benchmarks themselves.
+LEFT_OUT = re.compile(r"regfit tune |scripts/|build/ptxas/|\.ci/run|-m venv|-m benchmarks")
+RELEASE_SHOWN = (13, 0, 88)
+DONE = "the command ended with"
+
+
+def steps_of(page):
+    """Each command, with the lines that the page shows after it."""
+    for language, body in BLOCK.findall(page.read_text()):
+        if language == "python" and body.startswith("import regfit\n"):
+            yield f"cd \"$CHECKOUT\" && python - <<'END'\n{body}END", []
+        elif language == "sh":
+            yield from ((line, []) for line in body.replace("\\\n", "").splitlines())
+        elif language == "console":
+            for step in re.split(r"^\$ ", body, flags=re.MULTILINE)[1:]:
+                command, *shown = step.splitlines()
+                yield command, shown
+
+
+STEPS = {
+    page.name: steps
+    for page in sorted(ROOT.glob("docs/*.md"))
+    if (steps := [step for step in steps_of(page) if not LEFT_OUT.search(step[0])])
+}
+
+
+@pytest.mark.parametrize("page", STEPS)
+def test_a_pages_commands(page, ptxas, tmp_path):
+    steps = STEPS[page]
+    if any(command.startswith("cmake") for command, _ in steps) and not shutil.which("cmake"):
+        pytest.skip("needs CMake")
+    for folder in ("examples", "benchmarks"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    script = "".join(f"{command}\necho {DONE} $?\n" for command, _ in steps)
+    output = subprocess.run(
+        ["bash", "-c", script],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path, "COLUMNS": "88", "LC_ALL": "C.UTF-8", "CHECKOUT": str(tmp_path)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        check=False,
+    ).stdout
+    results = re.findall(rf"(.*?){DONE} (\d+)\n", output, re.DOTALL)
+    for (command, shown), (printed, status) in zip(steps, results, strict=True):
+        # Status 1 is a finding or a failed check, which the page must then show.
+        assert status == "0" or (status == "1" and shown), f"{command}\n{printed}"
+        for line in shown if ptxas.version == RELEASE_SHOWN else ():
+            for part in re.split(r"\.\.\.|…", line):
+                assert " ".join(part.split()) in " ".join(printed.split()), f"{command}\n{printed}"
