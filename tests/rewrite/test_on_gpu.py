@@ -28,6 +28,11 @@ RECIPES = [
     "demote(target=18, threads={threads}, room=40960); fence(spacing=24)",
 ]
 
+# ptxas 13.0 gives this seed's original other results at -O3 than at -O0 or -O1, so a variant may match
+# either. The suspected cause: a warp's threads enter one loop at two points, and ptxas counts its trips in a
+# register that the warp shares.
+DEPENDS_ON_THE_LEVEL = {33}
+
 
 def run(cupy, ptxas, kernel, text, dynamic_bytes=0, flags=()):
     module = cupy.cuda.Module()
@@ -45,8 +50,8 @@ def test_variants_match_the_original(seed, ptxas):
     variants = Variants(parse_module(kernel.ptx), kernel.name)
     threads = int(np.prod(kernel.block))
     original = variants.module(Recipe.parse("v1: coherent")).text
-    # ptxas 13.0 gives seed 33's original other results at -O3 than at -O0 or -O1. Either may be matched.
-    expected = [run(cupy, ptxas, kernel, original, flags=[level]) for level in ("-O3", "-O0")]
+    levels = ["-O3", "-O0"] if seed in DEPENDS_ON_THE_LEVEL else ["-O3"]
+    expected = [run(cupy, ptxas, kernel, original, flags=[level]) for level in levels]
     assert expected[0].any()
     for steps in RECIPES:
         recipe = Recipe.parse(
