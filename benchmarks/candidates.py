@@ -25,7 +25,7 @@ from regfit.search.goal import goal_for
 from regfit.search.subject import Subject
 from regfit.toolchain import find_tool
 
-PASSES = ("sink", "remat", "schedule", "demote", "fence", "smem-spilling")
+PASSES = ("sink", "remat", "schedule", "prefetch", "demote", "fence", "smem-spilling")
 REPEATS = 5
 
 
@@ -66,7 +66,12 @@ def _build(kernel: SuiteKernel, ptx: str, folder: Path) -> None:
     for budget in (budget for budget in BUDGETS if budget < default.kernels[kernel.entry].registers):
         subject = Subject(module, kernel.entry, assembler)
         with ThreadPoolExecutor() as pool:
-            climb = Climb(subject, goal_for(subject, Budget(budget, kernel.threads)), pool, lambda *_: None)
+            climb = Climb(
+                subject,
+                goal_for(subject, Budget(budget, kernel.threads, allow_spills=True)),
+                pool,
+                lambda *_: None,
+            )
             climb.run()
             pick = compose(module, assembler, [climb]).picks[climb]
         rows = []

@@ -162,6 +162,8 @@ class Code:
     externals: tuple[str, ...] = ()
     """Declarations that a pass has added, and that PTX allows only outside a function."""
     added_shared_bytes: int = 0
+    hidden_zeros: frozenset[int] = frozenset()
+    """Registers in which a pass keeps a zero that ptxas cannot see through."""
 
     def ops(self) -> Iterator[Op]:
         """Those that can run, each loop's in one piece."""

@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from regfit.ptx.code import Op
 from regfit.ptx.opcodes import Effect, may_fuse
 from regfit.ptx.values import Values
-from regfit.rewrite.fusion import fusable_spans
+from regfit.rewrite.fusion import fusable_spans, rounded
 from regfit.rewrite.linear import Atom, Sum, Sums, Widening
-from regfit.rewrite.motion import Motion
+from regfit.rewrite.motion import Motion, is_read_only_load
+from regfit.rewrite.settled import is_shared_load
 
 MOST_COST = 4
 MOST_FLOAT_COST = 8
 LOAD_COST = 6
-SHARED_FACTOR = 8
+SHARED_LOAD_COST = 2
+COMMON_FACTOR, VERY_COMMON_FACTOR = 8, 32
+"""A float counts as such when this many others are made from it."""
 ANCHORS_TRIED = 12
 _CHEAP = re.compile("add|sub|mul|mad|shl|shr|and|or|xor|not|neg|bfe|mov|cvt|cvta|min|max|selp|lop3|prmt")
 _CHEAP_FLOAT = frozenset({"add", "sub", "mul", "fma"})
@@ -50,12 +53,19 @@ class Formulas:
     """Values are offered in the order of their definitions. One that is kept can serve the later ones."""
 
     def __init__(
-        self, values: Values, motion: Motion, candidates: list[int], repeats_loads: bool, repeats_floats: bool
+        self,
+        values: Values,
+        motion: Motion,
+        candidates: list[int],
+        repeats_loads: bool,
+        repeats_floats: bool,
+        repeats_factors: bool,
     ) -> None:
         self.values = values
         self.motion = motion
         self.repeats_loads = repeats_loads
         self.repeats_floats = repeats_floats
+        self.too_common = VERY_COMMON_FACTOR if repeats_factors else COMMON_FACTOR
         self.fusable = fusable_spans(values) if repeats_floats else {}
         self.sums = Sums(values, motion).of
         self.candidates = set(candidates)
@@ -74,30 +84,32 @@ class Formulas:
         if register in self.sums:
             yield from (offset for offset in self._offsets(register) if offset.cost <= MOST_COST)
         op = self.values.definer(register)
-        if op.effect is Effect.LOAD:
+        if is_shared_load(op):
+            yield from self._repeats(op, SHARED_LOAD_COST, SHARED_LOAD_COST + MOST_COST, depth)
+        elif op.effect is Effect.LOAD:
             if self.repeats_loads and register in self.candidates and depth == 3:
                 yield from self._repeats(op, LOAD_COST, LOAD_COST + MOST_COST, depth)
-        elif self._is_cheap(op):
+        elif self._is_cheap(op) and (copy := self._as_repeated(op)):
             most_cost = MOST_FLOAT_COST if _is_float(op) else MOST_COST
             # Recomputing what many others are made from would make all their formulas too long.
-            if not _is_float(op) or self.demand[register] < SHARED_FACTOR:
-                yield from self._repeats(op, self.values.registers[register].words, most_cost, depth)
+            if not _is_float(op) or self.demand[register] < self.too_common:
+                yield from self._repeats(copy, self.values.registers[register].words, most_cost, depth)
 
     def _is_cheap(self, op: Op) -> bool:
         if any(self.values.registers[operand].type == "pred" for operand in op.reads):
             return False
         if not _is_float(op):
             return bool(_CHEAP.fullmatch(op.name))
-        if (
-            not self.repeats_floats
-            or op.name not in _CHEAP_FLOAT
-            or not self.fusable.keys().isdisjoint(op.registers)
-        ):
-            return False
-        # Copies of a product that each fed only additions would be fused, where the one product was not.
+        is_free = self.fusable.keys().isdisjoint(op.registers)
+        return self.repeats_floats and op.name in _CHEAP_FLOAT and is_free
+
+    def _as_repeated(self, op: Op) -> Op | None:
+        """Copies of a product that each fed only additions would be fused, where the one product was not."""
         users = (self.values.ops[use] for use in self.values.uses[op.writes[0]])
         is_product = op.name == "mul" and may_fuse(op.opcode)
-        return not (is_product and any(u.name in ("add", "sub", "neg", "mov") for u in users))
+        if is_product and any(user.name in ("add", "sub", "neg", "mov") for user in users):
+            return rounded(op)
+        return op
 
     def _offsets(self, register: int) -> Iterator[Offset]:
         whole, position = self.sums[register], self.values.definition[register]
@@ -131,7 +143,7 @@ class Formulas:
             yield from _repeat(op, own_cost, most_cost, deeper)
 
     def _loads(self, register: int) -> bool:
-        return self.values.definer(register).effect is Effect.LOAD
+        return is_read_only_load(self.values.definer(register))
 
     def _rarity(self, formula: Formula) -> tuple[float, int]:
         rare = (r for r in formula.roots if r not in self.candidates or r in self.chosen)
@@ -151,6 +163,13 @@ def _repeat(op: Op, own_cost: int, most_cost: int, operands: dict[int, Formula])
     roots = frozenset(r for r in op.reads if r not in operands).union(*(f.roots for f in operands.values()))
     if cost <= most_cost:
         yield Repeat(cost, roots, op, operands)
+
+
+def repeated_by(formula: Formula) -> Iterator[Op]:
+    if isinstance(formula, Repeat):
+        yield formula.op
+        for inner in formula.operands.values():
+            yield from repeated_by(inner)
 
 
 def _is_float(op: Op) -> bool:

@@ -33,7 +33,7 @@ class Immediates(CodePass):
         recomputer = Recomputer(code, values_of(code))
         blocks = [list(ops) for ops in code.blocks]
         for block in code.flow.order:
-            blocks[block] = ops = [] if block else list(recomputer.prologue)
+            blocks[block] = ops = []
             made: set[int] = set()
             for op in code.blocks[block]:
                 position, value = factors.get(op, (0, 0))
@@ -44,7 +44,7 @@ class Immediates(CodePass):
                     made.add(value)
                     op = _with_register(op, position, value, recomputer)
                 ops += [*recomputer.fresh.take(), op]
-        return code.with_blocks(blocks, recomputer.fresh.registers)
+        return recomputer.finish(blocks)
 
 
 def _wide_factor(op: Op) -> tuple[int, int] | None:

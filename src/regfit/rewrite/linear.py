@@ -1,5 +1,6 @@
 """Integer values as sums of multiples, which turns a long chain of addresses into a base and a stride."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -50,17 +51,21 @@ def signed(number: int, bits: int) -> int:
     return (number + half) % (2 * half) - half
 
 
-class Sums:
-    """The sum for each register that has one other than itself."""
+class Linear(ABC):
+    """Reads integer instructions as sums. A subclass decides how far back to follow their operands."""
 
-    def __init__(self, values: Values, motion: Motion) -> None:
+    def __init__(self, values: Values) -> None:
         self.values = values
-        self.of: dict[int, Sum] = {}
-        for register in values.definition:
-            if motion.is_repeatable(register) and self._is_integer(register):
-                found = self._evaluate(values.definer(register))
-                if found and len(found.terms) <= MOST_TERMS and found.bits == values.registers[register].bits:
-                    self.of[register] = found
+
+    @abstractmethod
+    def known(self, register: int) -> Sum | None:
+        """None for a register that stands for itself."""
+
+    def made_by(self, register: int) -> Sum | None:
+        """What the one instruction that writes this register computes."""
+        found = self._evaluate(self.values.definer(register)) if self._is_integer(register) else None
+        is_short = found and len(found.terms) <= MOST_TERMS
+        return found if found and is_short and found.bits == self.values.registers[register].bits else None
 
     def _is_integer(self, register: int) -> bool:
         declared = self.values.registers[register]
@@ -105,10 +110,24 @@ class Sums:
             return Sum(bits, {}, signed(parse_integer(operand), bits))
         if not self._is_integer(operand) or self.values.registers[operand].bits != bits:
             raise ValueError(operand)
-        return self.of.get(operand) or Sum(bits, {Atom(operand): 1})
+        return self.known(operand) or Sum(bits, {Atom(operand): 1})
 
     def _widened(self, operand: int | str, widening: Widening) -> Sum:
         narrow = self._sum(operand, 32)
         if isinstance(operand, str) or not narrow.terms:
             return Sum(64, {}, narrow.constant if widening is Widening.SIGNED else narrow.constant % 2**32)
         return Sum(64, {Atom(operand, widening): 1})
+
+
+class Sums(Linear):
+    """The sum for each register that has one other than itself."""
+
+    def __init__(self, values: Values, motion: Motion) -> None:
+        super().__init__(values)
+        self.of: dict[int, Sum] = {}
+        for register in values.definition:
+            if motion.is_repeatable(register) and (found := self.made_by(register)):
+                self.of[register] = found
+
+    def known(self, register: int) -> Sum | None:
+        return self.of.get(register)

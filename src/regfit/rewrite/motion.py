@@ -1,10 +1,12 @@
 """Whether an instruction gives the same result at a later place."""
 
+from functools import cached_property
 from itertools import accumulate
 
 from regfit.ptx.code import Op
 from regfit.ptx.opcodes import Effect, is_approximate
 from regfit.ptx.values import Values
+from regfit.rewrite.settled import is_shared_load, settled_loads
 
 _LEAVES_MEMORY_ALONE = (Effect.PURE, Effect.LOAD, Effect.WARP, Effect.WARP_LOAD, Effect.BRANCH, Effect.EXIT)
 
@@ -13,7 +15,8 @@ class Motion:
     def __init__(self, values: Values) -> None:
         self.values = values
         self._unknown = list(accumulate((op.effect is Effect.UNKNOWN for op in values.ops), initial=0))
-        self._clobbers = list(accumulate((_may_change_global_memory(op) for op in values.ops), initial=0))
+        self._clobbers = list(accumulate((may_change_global_memory(op) for op in values.ops), initial=0))
+        self._shared_clobbers = list(accumulate(map(_may_change_shared_memory, values.ops), initial=0))
         self._folded = folded_constants(values)
 
     def is_repeatable(self, register: int) -> bool:
@@ -25,7 +28,7 @@ class Motion:
             op.form.is_anchored
             or register in self._folded
             or len(op.writes) != 1
-            or not (op.effect is Effect.PURE or is_read_only_load(op))
+            or not (op.effect is Effect.PURE or is_read_only_load(op) or register in self._settled)
         ):
             return False
         return all(operand in self.values.definition for operand in op.reads)
@@ -33,8 +36,14 @@ class Motion:
     def reaches(self, register: int, position: int) -> bool:
         """Whether a repeatable register's instruction may run before this position, which it dominates."""
         definition = self.values.definition[register]
-        obstacles = self._clobbers if self.values.ops[definition].effect is Effect.LOAD else self._unknown
+        op, obstacles = self.values.ops[definition], self._unknown
+        if op.effect is Effect.LOAD:
+            obstacles = self._shared_clobbers if is_shared_load(op) else self._clobbers
         return obstacles[self.values.reach(definition, position)] == obstacles[definition]
+
+    @cached_property
+    def _settled(self) -> set[int]:
+        return settled_loads(self.values)
 
 
 def folded_constants(values: Values) -> set[int]:
@@ -62,8 +71,15 @@ def is_read_only_load(op: Op) -> bool:
     return op.effect is Effect.LOAD and "nc" in op.opcode.split(".")
 
 
-def _may_change_global_memory(op: Op) -> bool:
+def may_change_global_memory(op: Op) -> bool:
     """Even `ld.global.nc` may read what the kernel overwrites later."""
     if op.effect is Effect.STORE:
         return op.form.facts.space in ("global", None)
+    return op.effect not in _LEAVES_MEMORY_ALONE
+
+
+def _may_change_shared_memory(op: Op) -> bool:
+    """After an ordered instruction, the stores of other threads may have arrived."""
+    if op.effect is Effect.STORE:
+        return op.form.facts.space in ("shared", None)
     return op.effect not in _LEAVES_MEMORY_ALONE

@@ -6,6 +6,8 @@ is at most 65,535. Squaring that zero gives a new unknown, which differs from on
 """
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 from regfit.ptx.code import HOLE, Address, Code, Op
 from regfit.ptx.syntax import parse_integer
@@ -22,12 +24,19 @@ class Recomputer:
         self.values = values
         self.fresh = Fresh(code)
         self._zero = self.fresh.register("b32")
-        self.prologue = [
+        self._prologue = [
             Op.build("mov.u32", self._zero, "%nctaid.y", location=self.fresh.location),
             Op.build("shr.u32", self._zero, self._zero, "16", location=self.fresh.location),
         ]
+        self._code = code
+        self._zeros = {self._zero}
         self._disguised: dict[int, int] = {}
         self._is_renewed = False
+
+    def finish(self, blocks: Sequence[Sequence[Op]]) -> Code:
+        """The code with these blocks, the first of which gets the instructions that make the zero."""
+        code = self._code.with_blocks([[*self._prologue, *blocks[0]], *blocks[1:]], self.fresh.registers)
+        return replace(code, hidden_zeros=code.hidden_zeros | self._zeros)
 
     def forget(self) -> None:
         """Whatever follows gets a new disguise."""
@@ -76,10 +85,12 @@ class Recomputer:
     def _add_term(self, total: int | str, atom: Atom, coefficient: int, bits: int) -> int:
         factor = self._disguise(atom.register)
         narrow = "s32" if atom.widening is Widening.SIGNED else "u32"
-        if fits_wide_multiply(atom, coefficient):
+        if fits_wide_multiply(atom, coefficient) and (coefficient, total) != (1, "0"):
             return self.fresh.compute(f"mad.wide.{narrow}", "b64", factor, str(coefficient), total)
         if atom.widening is not Widening.NONE:
             factor = self.fresh.compute(f"cvt.{narrow[0]}64.{narrow}", "b64", factor)
+        if (coefficient, total) == (1, "0"):
+            return factor
         return self.fresh.compute(f"mad.lo.s{bits}", f"b{bits}", factor, str(coefficient), total)
 
     def _can_disguise(self, register: int) -> bool:
@@ -102,7 +113,9 @@ class Recomputer:
         if not self._is_renewed:
             self.fresh.add(Op.build("mul.lo.u32", *[self._zero] * 3, location=self.fresh.location))
             self._is_renewed = True
-        return self._zero if bits == 32 else self.fresh.compute("cvt.u64.u32", "b64", self._zero)
+        zero = self._zero if bits == 32 else self.fresh.compute("cvt.u64.u32", "b64", self._zero)
+        self._zeros.add(zero)
+        return zero
 
 
 def bit_pattern(move: Op, bits: int) -> int | None:

@@ -7,10 +7,11 @@ from itertools import accumulate, pairwise
 from typing import ClassVar
 
 from regfit.ptx.code import Code, Op
+from regfit.ptx.opcodes import Effect
 from regfit.ptx.values import Values, values_of
 from regfit.rewrite.base import CodePass
 from regfit.rewrite.dead_code import without_dead_code
-from regfit.rewrite.formulas import Formula, Formulas, Repeat
+from regfit.rewrite.formulas import Formula, Formulas, Repeat, repeated_by
 from regfit.rewrite.motion import Motion
 from regfit.rewrite.recomputing import Recomputer
 
@@ -32,6 +33,8 @@ class Remat(CodePass):
     """Also floating-point sums and products, which the compiler shares however long they must then live."""
     constants: bool = False
     """Also immediates and parameters, which ptxas mostly takes from the constant bank by itself."""
+    factors: bool = False
+    """With `floats`, also those that many others are made from. It pays in a round after those others."""
 
     def apply(self, code: Code) -> Code:
         values = values_of(code)
@@ -92,8 +95,9 @@ class _Chooser:
             banned |= wasteful
 
     def _plan(self, banned: set[int]) -> dict[int, Formula]:
+        settings = self.settings
         formulas = Formulas(
-            self.values, self.motion, list(self.restarts), self.settings.loads, self.settings.floats
+            self.values, self.motion, list(self.restarts), settings.loads, settings.floats, settings.factors
         )
         end = dict(self.end)
 
@@ -108,15 +112,19 @@ class _Chooser:
             return total
 
         for register, restarts in self.restarts.items():
-            options = [(price(option, register), option) for option in self._options(formulas, register)]
+            usable = (o for o in self._options(formulas, register) if self._reach(register, o, restarts))
+            options = [(price(option, register), option) for option in usable]
             cheapest, formula = min(options, key=lambda option: option[0], default=(float("inf"), None))
-            is_reachable = formula and all(self.motion.reaches(register, use) for use in restarts)
-            if formula and is_reachable and cheapest < self.saving[register] * 0.75:
+            if formula and cheapest < self.saving[register] * 0.75:
                 formulas.chosen[register] = formula
                 end.update({root: max(end[root], self.end[register]) for root in formula.roots})
             else:
                 formulas.keep(register)
         return formulas.chosen
+
+    def _reach(self, register: int, formula: Formula, uses: list[int]) -> bool:
+        loaded = (op.writes[0] for op in repeated_by(formula) if op.effect is Effect.LOAD)
+        return all(self.motion.reaches(value, use) for value in {register, *loaded} for use in uses)
 
     def _options(self, formulas: Formulas, register: int) -> list[Formula]:
         if register not in self.values.constant:
@@ -168,10 +176,12 @@ def _rewrite(
     code: Code, values: Values, formulas: dict[int, Formula], restarts: dict[int, list[int]]
 ) -> Code:
     due = {(use, register) for register in formulas for use in restarts[register]}
+    # A product whose copies are rounded must be so too, since it may be left with only additions to feed.
+    as_repeated = {values.definition[op.writes[0]]: op for f in formulas.values() for op in repeated_by(f)}
     recomputer = Recomputer(code, values)
     blocks: list[Sequence[Op]] = list(code.blocks)
     for block in code.flow.order:
-        ops: list[Op] = [] if block else list(recomputer.prologue)
+        ops: list[Op] = []
         copies: dict[int, int] = {}
         disguised_at = -DISGUISE_LIFETIME
         made: set[int] = set()
@@ -185,6 +195,7 @@ def _rewrite(
                     recomputer.fresh.location = values.definer(register).location
                     copies[register] = recomputer.compute(formulas[register])
             ops += recomputer.fresh.take()
+            op = as_repeated.get(position, op)
             ops.append(op if copies.keys().isdisjoint(op.reads) else op.renamed(copies))
         blocks[block] = ops
-    return without_dead_code(code.with_blocks(blocks, recomputer.fresh.registers))
+    return without_dead_code(recomputer.finish(blocks))

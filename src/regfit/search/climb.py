@@ -11,7 +11,8 @@ from functools import cached_property
 
 from regfit.binary import kernel_code
 from regfit.rewrite.base import CodePass
-from regfit.search.cost import issued, slowness
+from regfit.rewrite.prefetch import Prefetch
+from regfit.search.cost import issued, slowness, spill_burden
 from regfit.search.figures import Figures, excess, figures_of, holds_cap, keeps_blocks, shared_fault
 from regfit.search.goal import REGISTER_STEP, Goal
 from regfit.search.recipe import Recipe
@@ -40,6 +41,11 @@ class Trial:
     fits: bool
     rank: tuple[float, ...]
     """Lower is better."""
+
+    @property
+    def excess(self) -> float:
+        """Registers above the cap."""
+        return self.rank[0]
 
     @property
     def is_knobs_only(self) -> bool:
@@ -75,6 +81,7 @@ class Climb:
         self._try(self.space.knobs())
         for _ in self._rounds():
             pass
+        self._try(replace(t.point, prefetches=False) for t in self._leaders(BEAM, set()) if not t.fits)
 
     def finds_a_fit(self, rounds: int | None = None) -> bool:
         """The start of the search, up to the first variant that fits. So `run` finds one if this does."""
@@ -91,15 +98,19 @@ class Climb:
         return False
 
     def ranked(self, level: int | None) -> Iterator[Trial]:
-        """The proved trials at this usage level, best first."""
+        """The proved trials at this usage level, best first. No guess excuses more spills than the knobs'."""
         if level in self.space.levels:
             self._try(replace(trial.point, level=level) for trial in self._leaders(BEAM + 1, set()))
         trials = (trial for trial in self.trials if trial.point.level == level)
-        return filter(self.is_proved, sorted(trials, key=lambda trial: trial.rank))
+        fair = self.best_knobs.figures.spill_bytes if self.best_knobs else 0
+        return filter(
+            self.is_proved, sorted(trials, key=lambda t: (t.excess, max(t.figures.spill_bytes, fair), t.rank))
+        )
 
     @property
     def best_knobs(self) -> Trial | None:
-        return min((t for t in self.trials if t.is_knobs_only), key=lambda trial: trial.rank, default=None)
+        knobs = (trial for trial in self.trials if trial.is_knobs_only)
+        return min(knobs, key=lambda t: (t.excess, t.figures.spill_bytes, t.rank), default=None)
 
     def is_beaten_by_knobs(self, trial: Trial) -> bool:
         return self.best_knobs is not None and self.best_knobs.figures.spill_bytes < trial.figures.spill_bytes
@@ -160,16 +171,22 @@ class Climb:
         idle_rounds = 0
         while has_allowance() and (leaders := self._leaders(BEAM, expanded)):
             best = min(self.trials, key=lambda trial: trial.rank)
+            leaders += self._prefetching_rival(leaders, expanded)
             expanded.update(trial.point for trial in leaders)
             points = [point for trial in leaders for point in self.space.near(trial.point)]
-            if not best.fits:
-                points += self.space.far(leaders[0].point)
+            points += self.space.thriftier(best.point) if best.fits else self.space.far(leaders[0].point)
             self._try(points)
             yield
             is_idle = all(trial.rank >= best.rank for trial in self.trials)
             idle_rounds = idle_rounds + 1 if is_idle else 0
             if idle_rounds >= (1 if best.fits else 3):
                 return
+
+    def _prefetching_rival(self, leaders: list[Trial], expanded: set[Point]) -> list[Trial]:
+        """Prefetches often cost a spill or two that a neighbour avoids, so the best that has them goes on."""
+        if any(trial.recipe.uses(Prefetch) for trial in leaders):
+            return []
+        return self._leaders(1, expanded | {t.point for t in self.trials if not t.recipe.uses(Prefetch)})
 
     def _promise(self, recipe: Recipe) -> tuple[int, float]:
         """What the PTX alone suggests. Lower is better."""
@@ -211,5 +228,6 @@ class Climb:
         size = len(kernel_code(assembly.cubin)[subject.name])
         cost = issued(subject.variants.code(recipe), size) * slowness(recipe, figures, goal)
         ties = (figures.shared_bytes, len(recipe.passes), len(self.trials))
-        rank = (excess(figures, goal), figures.spill_bytes, self._inflation(figures), cost, *ties)
+        burden = spill_burden(recipe, figures, goal, subject.own_shared_bytes)
+        rank = (excess(figures, goal), burden, self._inflation(figures), cost, *ties)
         self.trials.append(Trial(recipe, point, figures, self.fits(figures), rank))

@@ -6,6 +6,7 @@ The factors were fitted to the timings of `benchmarks.candidates` on an H100.
 from regfit.ptx.code import Code
 from regfit.rewrite.demote import Demote
 from regfit.rewrite.fence import Fence
+from regfit.rewrite.prefetch import Prefetch
 from regfit.rewrite.schedule import Schedule
 from regfit.search.figures import Figures
 from regfit.search.goal import Goal
@@ -22,6 +23,10 @@ CRAMPED_MARGIN = 10
 """With fewer registers than this to spare, ptxas cannot start reloads ahead of time."""
 LOSS_OF_ALL_L1 = 0.5
 """Shared memory is taken from the L1 cache."""
+PREFETCHED = 0.75
+"""The pass adds instructions only where a warp would otherwise wait."""
+SPILLS_WITHOUT_L1 = 0.3
+"""What a spill costs more once slots have taken the cache that would have held it."""
 
 
 def issued(code: Code, machine_code_bytes: int | None = None) -> float:
@@ -48,7 +53,19 @@ def slowness(recipe: Recipe, figures: Figures, goal: Goal) -> float:
     shared = (figures.shared_bytes + len(recipe.reserved or ())) * (figures.blocks_per_sm or 0)
     return (
         (FENCED if recipe.uses(Fence) else 1)
+        * (PREFETCHED if recipe.uses(Prefetch) else 1)
         * (REORDERED if recipe.uses(Schedule) else 1)
         * (CRAMPED if any(margin < CRAMPED_MARGIN for margin in margins) else 1)
         * (1 + LOSS_OF_ALL_L1 * shared / goal.arch.shared_per_sm)
     )
+
+
+def spill_burden(recipe: Recipe, figures: Figures, goal: Goal, own_shared_bytes: int) -> float:
+    """Its spill bytes. Where spills are allowed, a few more are a fair price for a faster variant."""
+    if not goal.budget.allow_spills:
+        return figures.spill_bytes
+    blocks = figures.blocks_per_sm or 0
+    added = (figures.shared_bytes - own_shared_bytes + len(recipe.reserved or ())) * blocks
+    free = goal.arch.shared_per_sm - (own_shared_bytes + (goal.dynamic_shared_bytes or 0)) * blocks
+    cache_loss = 1 + SPILLS_WITHOUT_L1 * added / max(free, added, 1)
+    return figures.spill_bytes * cache_loss * (PREFETCHED if recipe.uses(Prefetch) else 1)

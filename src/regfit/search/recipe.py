@@ -12,6 +12,7 @@ from regfit.rewrite.demote import Demote
 from regfit.rewrite.exact import Exact
 from regfit.rewrite.fence import Fence
 from regfit.rewrite.immediates import Immediates
+from regfit.rewrite.prefetch import Prefetch
 from regfit.rewrite.remat import Remat
 from regfit.rewrite.schedule import Schedule
 from regfit.rewrite.sink import Sink
@@ -38,6 +39,7 @@ _PASSES: dict[str, type[Pass]] = {
         Remat,
         Schedule,
         Immediates,
+        Prefetch,
         Demote,
         Fence,
         Bounds,

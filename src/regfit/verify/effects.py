@@ -25,6 +25,8 @@ class Effect(Enum):
     """As ORDERED, and global memory may change."""
     MARKER = auto()
     """`pmevent`, which only a profiler sees."""
+    HINT = auto()
+    """`prefetch.global.L2`, which changes no value."""
     SLOT = auto()
     """A copy to or from one of the added shared slots."""
 
@@ -110,6 +112,8 @@ def facts_of(opcode: str) -> Facts:
     words = [word.partition("::")[0] for word in opcode.split(".")]
     if words[0] in _PURE:
         return Facts(Effect.PURE, Writes.FIRST, words[0] in ("addc", "subc", "madc"), "cc" in words)
+    if opcode == "prefetch.global.L2":
+        return Facts(Effect.HINT, Writes.NOTHING, space="global")
     for length in (3, 2, 1):
         if facts := _BY_PREFIX.get(".".join(words[:length])):
             return facts

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from regfit.verify.arithmetic import calculate
 from regfit.verify.effects import Effect
 from regfit.verify.instructions import Access, Instruction
+from regfit.verify.labels import ends_block
 from regfit.verify.memory import Place, StoreName, Stores
-from regfit.verify.names import GLOBAL_MEMORY
+from regfit.verify.names import GLOBAL_MEMORY, SHARED_MEMORY
 from regfit.verify.terms import UNSET, Terms
 
 _FARTHEST_LOOK_BACK = 32
@@ -14,6 +15,8 @@ _FARTHEST_LOOK_BACK = 32
 
 State = dict[int, int]
 """The value in each cell."""
+Spot = tuple[int, int]
+"""An address, as a symbolic base and an offset."""
 
 
 class Step(NamedTuple):
@@ -33,9 +36,18 @@ class Store(NamedTuple):
 
 class Run:
     def __init__(
-        self, terms: Terms, block: int, state: State, bits: dict[StoreName, int], writers: dict[int, "Run"]
+        self,
+        terms: Terms,
+        block: int,
+        state: State,
+        bits: dict[StoreName, int],
+        writers: dict[int, "Run"],
+        is_rewritten: bool,
     ) -> None:
-        """`writers` has the run of this kernel that left each state of global memory."""
+        """`writers` has the run of this kernel that left each state of global memory.
+
+        The original's block must run before the rewritten one.
+        """
         self.terms = terms
         self.block = block
         self.state = state
@@ -44,11 +56,16 @@ class Run:
         self.stores: dict[StoreName, Store] = {}
         self.loads: list[tuple[Step, int]] = []
         """Each with the value that stands for what it reads."""
+        self.fetched: set[Spot] = set()
+        """What the block is sure to load from global memory."""
+        self.hints: list[tuple[Step, Spot]] = []
         self.visible_stores: dict[int, int] = {}
         """For the position of each `ldmatrix`, the stores that it may read."""
         self._written = Stores(bits)
         self._writers = writers
         self._memory_before = state.get(GLOBAL_MEMORY, UNSET)
+        self._shared_before = state.get(SHARED_MEMORY, UNSET)
+        self._is_rewritten = is_rewritten
         self._fences = 0
         self._clobbers = 0
 
@@ -71,6 +88,8 @@ class Run:
         if self._clobbers or self._written.reaching("global"):
             state[GLOBAL_MEMORY] = terms.apply(("memory after", self.block))
             self._writers[state[GLOBAL_MEMORY]] = self
+        if self._fences or self._written.reaching("shared"):
+            state[SHARED_MEMORY] = terms.apply(("memory after", self.block))
 
     def _results(self, step: Step) -> list[int]:
         instruction, terms = step.instruction, self.terms
@@ -78,7 +97,7 @@ class Run:
         if instruction.arithmetic:
             return [calculate(terms, instruction.arithmetic, step.values)]
         if instruction.effect is Effect.PURE:
-            outcome = terms.apply(instruction.shape, step.values)
+            outcome = self._as_in_the_original(step) or terms.apply(instruction.shape, step.values)
         elif instruction.effect is Effect.SLOT:
             # The further targets of a store are the slots of other sizes that it overwrites.
             return [step.values[1], *[UNSET] * (count - 1)]
@@ -90,12 +109,19 @@ class Run:
             outcome = self._order(step)
         return [outcome] if count == 1 else [terms.apply(index, (outcome,)) for index in range(count)]
 
+    def _as_in_the_original(self, step: Step) -> int | None:
+        """The rewrite may round a product that ptxas was free to round, but never the other way round."""
+        shape = step.instruction.shape
+        if not self._is_rewritten or not shape.startswith("mul.rn.") or self.terms.find(shape, step.values):
+            return None
+        return self.terms.find(shape.replace(".rn", "", 1), step.values)
+
     def _order(self, step: Step) -> int:
         effect = step.instruction.effect
         self.ordered.append(step)
         if effect is Effect.WARP_LOAD:
             self.visible_stores[step.position] = self._written.reaching("shared")
-        elif effect is not Effect.WARP:
+        elif effect is not Effect.WARP and not ends_block(step.instruction.statement):
             self._fences += 1
         self._clobbers += effect is Effect.CLOBBER
         return self.terms.apply(("ordered", self.block, step.position))
@@ -105,6 +131,9 @@ class Run:
         offset = (offset + access.offset) % (1 << access.width)
         place = Place(access.space, base, access.width, offset, access.size)
         effect = step.instruction.effect
+        if effect is Effect.HINT:
+            self.hints.append((step, (base, offset)))
+            return UNSET
         if effect is Effect.STORE:
             after = self._fences, self._written.overlapping(place)
             self.stores[self._written.add(place)] = Store(step, after)
@@ -112,10 +141,14 @@ class Run:
         version: tuple[int, ...] = ()
         if effect is Effect.LOAD:
             version = self.block, self._fences, self._written.overlapping(place)
+            if place.space == "shared" and not any(version[1:]):
+                version = (self._shared_before,)
         elif effect is Effect.READ_ONLY_LOAD:
             version = self._last_change(place)
         outcome = self.terms.apply((step.instruction.shape, place, version), (base, *step.values[1:]))
         self.loads.append((step, outcome))
+        if place.space == "global" and step.condition is None:
+            self.fetched.add((base, offset))
         return outcome
 
     def _last_change(self, place: Place) -> tuple[int, ...]:

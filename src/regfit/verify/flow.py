@@ -1,6 +1,6 @@
 """The control flow that both kernels share, and liveness in each."""
 
-from regfit.verify.names import GLOBAL_MEMORY
+from regfit.verify.names import GLOBAL_MEMORY, SHARED_MEMORY
 from regfit.verify.program import Block
 
 
@@ -29,7 +29,7 @@ class Flow:
         live: dict[int, set[int]] = {}
         written: dict[int, set[int]] = {}
         for block in self.order:
-            live[block], written[block] = {GLOBAL_MEMORY}, set()
+            live[block], written[block] = {GLOBAL_MEMORY, SHARED_MEMORY}, set()
             for instruction in reversed(blocks[block].instructions):
                 written[block].update(instruction.targets)
                 live[block].difference_update(instruction.targets)

@@ -1,7 +1,7 @@
 """ptxas may fuse a `mul` and an `add` that carry no rounding modifier, which changes the last bits.
 
 Equivalence is up to that freedom, but a rewrite must not take it away where it is plain: a product that only
-additions read may not be parted from those in its block by a slot, a laundering `xor` or a `pmevent`.
+additions read may not be parted from those in its block by a slot, a laundering `xor`, a `pmevent` or `.rn`.
 A product with any other reader is rounded in any case.
 """
 
@@ -67,3 +67,5 @@ def _addends(run: Run) -> Iterator[_Addend]:
             hidden.update(instruction.targets)
         elif operation == "mul" and step.condition is None:
             products.update(instruction.targets)
+        elif instruction.statement.name.startswith("mul.rn."):
+            hidden.update(instruction.targets)

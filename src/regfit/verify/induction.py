@@ -14,7 +14,7 @@ from typing import NamedTuple
 from regfit.verify.execution import Run, State
 from regfit.verify.flow import Flow
 from regfit.verify.memory import StoreName
-from regfit.verify.names import GLOBAL_MEMORY
+from regfit.verify.names import GLOBAL_MEMORY, SHARED_MEMORY
 from regfit.verify.program import Program
 from regfit.verify.terms import UNSET, Terms
 
@@ -53,7 +53,9 @@ def run_both(original: Program, rewritten: Program, flow: Flow, terms: Terms) ->
         block = flow.order[rank]
         bits: dict[StoreName, int] = {}
         for side in sides:
-            run = Run(terms, block, _entry_state(side, block, flow, terms), bits, side.writers)
+            run = Run(
+                terms, block, _entry_state(side, block, flow, terms), bits, side.writers, side is sides[1]
+            )
             run.execute(side.blocks[block].instructions)
             side.runs[block] = run
         failed = next((head for head in heads_closed_by[block] if _weaken(sides, head, flow, terms)), None)
@@ -64,7 +66,7 @@ def run_both(original: Program, rewritten: Program, flow: Flow, terms: Terms) ->
 def _entry_state(side: _Side, block: int, flow: Flow, terms: Terms) -> State:
     predecessors, cells = flow.earlier[block], side.live[block]
     if not predecessors:
-        return {GLOBAL_MEMORY: terms.apply("memory at launch")}
+        return dict.fromkeys((GLOBAL_MEMORY, SHARED_MEMORY), terms.apply("memory at launch"))
     first, *others = (list(map(side.runs[p].state.get, cells, repeat(UNSET))) for p in predecessors)
     state = dict(zip(cells, first, strict=True))
     if any(other != first for other in others):

@@ -15,7 +15,7 @@ _NAME = re.compile(rf"(?<![\w$.%])({IDENTIFIER})\s*(\.\w+)?", re.ASCII)
 _ADDRESS = re.compile(rf"\[\s*({IDENTIFIER}|\d\w*)\s*(?:(?:\+|(?=-))\s*(-?)\s*(\w+)\s*)?\]", re.ASCII)
 _ON_WORDS = re.compile(r"(mul|madc?)\.(lo|hi)(\.cc)?\.[su]32")
 _LANES = {f".{letter}": lane for letters in ("xyzw", "rgba") for lane, letter in enumerate(letters)}
-_PLAIN_ACCESSES = (Effect.CONSTANT_LOAD, Effect.READ_ONLY_LOAD, Effect.LOAD, Effect.STORE)
+_PLAIN_ACCESSES = (Effect.CONSTANT_LOAD, Effect.READ_ONLY_LOAD, Effect.LOAD, Effect.STORE, Effect.HINT)
 
 
 class Leaf(NamedTuple):
@@ -121,8 +121,9 @@ class Decoder:
     def _read_access(
         self, instruction: Instruction, facts: Facts, texts: list[str], operands: list[_Operand]
     ) -> None:
-        place = 0 if facts.effect is Effect.STORE else 1
-        address = split_address(texts[place]) if len(texts) > 1 else None
+        place = 0 if facts.effect in (Effect.STORE, Effect.HINT) else 1
+        is_whole = len(texts) == 1 if facts.effect is Effect.HINT else len(texts) > 1
+        address = split_address(texts[place]) if is_whole else None
         base = self._operand(address[0]) if address else None
         if address is None or base is None or (base.cells and not base.width):
             instruction.effect = Effect.CLOBBER if facts.effect is Effect.STORE else Effect.ORDERED

@@ -8,7 +8,8 @@ from regfit.verify.unproved import Unproved
 
 CARRY = 0
 GLOBAL_MEMORY = 1
-"""Cells are numbered. Besides these two, each register lane and each slot is one."""
+SHARED_MEMORY = 2
+"""Cells are numbered. Besides these three, each register lane and each slot is one."""
 
 _TYPE = re.compile(r"[a-z]+(\d+)(?:x(\d))?")
 
@@ -46,7 +47,7 @@ class _Declaration:
 
 class Names:
     def __init__(self) -> None:
-        self.cell_names = ["the carry flag", "global memory"]
+        self.cell_names = ["the carry flag", "global memory", "shared memory"]
         self._scopes: list[dict[tuple[str, bool], _Declaration]] = []
         self._known: dict[str, Register | Symbol | None] = {}
 

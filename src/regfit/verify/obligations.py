@@ -67,8 +67,26 @@ def check_loads(runs: list[tuple[Run, Run]], flow: Flow) -> None:
                     "from the same address and between the same stores and barriers"
                 )
             allowance[outcome] -= 1
-            if step.instruction.effect is Effect.LOAD and allowance[outcome] < 0:
+            if allowance[outcome] < 0 and not _may_repeat(step):
                 raise Unproved(f"{_new(step)} reads again what another thread may have changed")
+
+
+def check_hints(original: Run, rewritten: Run) -> None:
+    """The original's prefetches stay, and a new one asks only for what its block goes on to load."""
+    left = Counter((spot, step.condition) for step, spot in original.hints)
+    for step, spot in rewritten.hints:
+        left[spot, step.condition] -= 1
+        if left[spot, step.condition] < 0 and spot not in original.fetched:
+            raise Unproved(f"{_new(step)} asks for an address that the original's block is not sure to load")
+    for step, spot in original.hints:
+        if left[spot, step.condition] > 0:
+            raise Unproved(f"{_old(step)} is missing from its block")
+
+
+def _may_repeat(load: Step) -> bool:
+    """In shared memory, a write by another thread between the same two barriers would be a race."""
+    assert load.instruction.access
+    return load.instruction.effect is not Effect.LOAD or load.instruction.access.space == "shared"
 
 
 def _check_same(old: Step, new: Step, cell_names: list[str]) -> None:

@@ -9,7 +9,7 @@ from regfit.verify.directives import check_directives
 from regfit.verify.flow import Flow
 from regfit.verify.fusion import check_fusion
 from regfit.verify.induction import run_both
-from regfit.verify.obligations import check_effects, check_loads, check_skeleton
+from regfit.verify.obligations import check_effects, check_hints, check_loads, check_skeleton
 from regfit.verify.program import Program
 from regfit.verify.slots import check_slots, promote_slots, slot_space
 from regfit.verify.spelling import is_spill_pragma, spills_to_shared
@@ -75,6 +75,7 @@ def _prove_body(original: Program, rewritten: Program, space: range) -> None:
     check_loads(runs, flow)
     for old_run, new_run in runs:
         check_effects(old_run, new_run, rewritten.names.cell_names)
+        check_hints(old_run, new_run)
     check_asynchronous(runs, flow)
     check_fusion(runs)
 

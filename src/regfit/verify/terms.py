@@ -30,6 +30,10 @@ class Terms:
             self.doubtful.add(value)
         return value
 
+    def find(self, operation: Hashable, operands: tuple[int, ...]) -> int | None:
+        """The result of `apply`, if that has been called with the same."""
+        return self._values.get((operation, operands))
+
     def leaf(self, width: int, content: int | str) -> int:
         if isinstance(content, str):
             return self.apply(("name", width, content))

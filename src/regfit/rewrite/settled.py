@@ -1,0 +1,47 @@
+"""Loads from shared memory that no thread disturbs before the next barrier.
+
+Reading such a place again is cheaper than any slot: it takes no store and no room. The memory model asks only
+that no write lies between the two reads. Code that counts on a warp running in step may also be written to
+from another branch, so no path from the load may reach a shared write without a barrier.
+"""
+
+from regfit.ptx.code import Op
+from regfit.ptx.opcodes import Effect
+from regfit.ptx.values import Values
+
+_MAY_WRITE = (Effect.STORE, Effect.ORDERED, Effect.WALL, Effect.UNKNOWN)
+
+
+def is_shared_load(op: Op) -> bool:
+    return op.effect is Effect.LOAD and op.form.facts.space == "shared"
+
+
+def settled_loads(values: Values) -> set[int]:
+    """The registers that they write."""
+    flow = values.flow
+    is_disturbed = dict.fromkeys(flow.order, False)
+    while any(map(is_shared_load, values.ops)):
+        settled: set[int] = set()
+        before = dict(is_disturbed)
+        for block in reversed(flow.order):
+            write_ahead = any(is_disturbed[successor] for successor in flow.successors[block])
+            for op in reversed(values.blocks[block]):
+                if op.name in ("bar", "barrier"):
+                    write_ahead &= not _waits_for_the_block(op)
+                elif is_shared_load(op) and not write_ahead:
+                    settled.update(op.writes)
+                write_ahead |= _may_write_shared(op)
+            is_disturbed[block] = write_ahead
+        if is_disturbed == before:
+            return settled
+    return set()
+
+
+def _waits_for_the_block(barrier: Op) -> bool:
+    return not barrier.form.is_guarded and not {"arrive", "warp"} & set(barrier.opcode.split("."))
+
+
+def _may_write_shared(op: Op) -> bool:
+    if op.effect not in _MAY_WRITE or op.name in ("bar", "barrier"):
+        return False
+    return "shared" in op.opcode or not {"global", "local", "param"} & set(op.opcode.split("."))
