@@ -102,14 +102,19 @@ class Climb:
         if level in self.space.levels:
             self._try(replace(trial.point, level=level) for trial in self._leaders(BEAM + 1, set()))
         trials = (trial for trial in self.trials if trial.point.level == level)
-        fair = self.best_knobs.figures.spill_bytes if self.best_knobs else 0
+        knobs = self._best_knobs_among(t for t in self.trials if t.point.level in (None, level))
+        fair = knobs.figures.spill_bytes if knobs else 0
         return filter(
             self.is_proved, sorted(trials, key=lambda t: (t.excess, max(t.figures.spill_bytes, fair), t.rank))
         )
 
     @property
     def best_knobs(self) -> Trial | None:
-        knobs = (trial for trial in self.trials if trial.is_knobs_only)
+        return self._best_knobs_among(self.trials)
+
+    @staticmethod
+    def _best_knobs_among(trials: Iterable[Trial]) -> Trial | None:
+        knobs = (trial for trial in trials if trial.is_knobs_only)
         return min(knobs, key=lambda t: (t.excess, t.figures.spill_bytes, t.rank), default=None)
 
     def is_beaten_by_knobs(self, trial: Trial) -> bool:
@@ -171,10 +176,11 @@ class Climb:
         idle_rounds = 0
         while has_allowance() and (leaders := self._leaders(BEAM, expanded)):
             best = min(self.trials, key=lambda trial: trial.rank)
-            leaders += self._prefetching_rival(leaders, expanded)
+            leaders = [*leaders, *self._rivals(leaders, expanded)]
             expanded.update(trial.point for trial in leaders)
             points = [point for trial in leaders for point in self.space.near(trial.point)]
-            points += self.space.thriftier(best.point) if best.fits else self.space.far(leaders[0].point)
+            if not best.fits:
+                points += self.space.far(leaders[0].point)
             self._try(points)
             yield
             is_idle = all(trial.rank >= best.rank for trial in self.trials)
@@ -182,11 +188,14 @@ class Climb:
             if idle_rounds >= (1 if best.fits else 3):
                 return
 
-    def _prefetching_rival(self, leaders: list[Trial], expanded: set[Point]) -> list[Trial]:
-        """Prefetches often cost a spill or two that a neighbour avoids, so the best that has them goes on."""
-        if any(trial.recipe.uses(Prefetch) for trial in leaders):
-            return []
-        return self._leaders(1, expanded | {t.point for t in self.trials if not t.recipe.uses(Prefetch)})
+    def _rivals(self, leaders: list[Trial], expanded: set[Point]) -> Iterator[Trial]:
+        """The best with prefetches, and the one with fewest spills: a neighbour of either may spill nothing."""
+        usual = [trial for trial in self.trials if trial.point.level is None]
+        fewest = min(trial.figures.spill_bytes for trial in usual)
+        prefetching = {trial.point for trial in usual if trial.recipe.uses(Prefetch)}
+        for group in (prefetching, {trial.point for trial in usual if trial.figures.spill_bytes == fewest}):
+            if group.isdisjoint(trial.point for trial in leaders):
+                yield from self._leaders(1, expanded | {trial.point for trial in usual} - group)
 
     def _promise(self, recipe: Recipe) -> tuple[int, float]:
         """What the PTX alone suggests. Lower is better."""
@@ -228,6 +237,6 @@ class Climb:
         size = len(kernel_code(assembly.cubin)[subject.name])
         cost = issued(subject.variants.code(recipe), size) * slowness(recipe, figures, goal)
         ties = (figures.shared_bytes, len(recipe.passes), len(self.trials))
-        burden = spill_burden(recipe, figures, goal, subject.own_shared_bytes)
+        burden = spill_burden(recipe, figures, goal, subject.own_shared_bytes, cost)
         rank = (excess(figures, goal), burden, self._inflation(figures), cost, *ties)
         self.trials.append(Trial(recipe, point, figures, self.fits(figures), rank))

@@ -4,9 +4,9 @@ The factors were fitted to the timings of `benchmarks.candidates` on an H100.
 """
 
 from regfit.ptx.code import Code
+from regfit.rewrite import prefetch
 from regfit.rewrite.demote import Demote
 from regfit.rewrite.fence import Fence
-from regfit.rewrite.prefetch import Prefetch
 from regfit.rewrite.schedule import Schedule
 from regfit.search.figures import Figures
 from regfit.search.goal import Goal
@@ -14,27 +14,31 @@ from regfit.search.recipe import Recipe
 
 MACHINE_INSTRUCTION_BYTES = 16
 SHARED_ACCESS_COST = 2
-FENCED = 0.96
+FENCED = 0.92
 """Short of registers, ptxas delays loads until they are needed. Fences keep them early."""
+FENCE_COST = 8
+"""In instructions: no work overlaps a fence."""
+WAIT_SAVED = 40
+"""In instructions, for each prefetch."""
 REORDERED = 1.04
 """An order with less pressure has less to do while it waits."""
 CRAMPED = 1.03
 CRAMPED_MARGIN = 10
 """With fewer registers than this to spare, ptxas cannot start reloads ahead of time."""
-LOSS_OF_ALL_L1 = 0.5
+LOSS_OF_ALL_L1 = 0.1
 """Shared memory is taken from the L1 cache."""
-PREFETCHED = 0.75
-"""The pass adds instructions only where a warp would otherwise wait."""
 SPILLS_WITHOUT_L1 = 0.3
 """What a spill costs more once slots have taken the cache that would have held it."""
+FIRST_SPILL_BYTES = 256
+"""Added to every count, since a few bytes more or less say little about the time."""
 
 
 def issued(code: Code, machine_code_bytes: int | None = None) -> float:
-    """Instructions, each weighed by its loop depth.
+    """Instructions, each weighed by its loop depth, less the waits that prefetches save.
 
     Where in the code ptxas added or saved instructions is not known, so those get the mean weight.
     """
-    count = runs = extra = 0
+    count = runs = extra = saved = 0
     for block in code.flow.order:
         frequency = code.flow.frequency(block)
         for op in code.blocks[block]:
@@ -42,30 +46,36 @@ def issued(code: Code, machine_code_bytes: int | None = None) -> float:
             runs += frequency
             if op.form.facts.space == "shared":
                 extra += frequency * (SHARED_ACCESS_COST - 1)
-    if machine_code_bytes is None:
-        return runs + extra
-    return runs * machine_code_bytes / MACHINE_INSTRUCTION_BYTES / max(count, 1) + extra
+            elif op.opcode == prefetch.OPCODE:
+                saved += frequency * WAIT_SAVED
+    growth = (
+        1 if machine_code_bytes is None else machine_code_bytes / MACHINE_INSTRUCTION_BYTES / max(count, 1)
+    )
+    return (runs * growth + extra) / (1 + saved / max(runs, 1))
 
 
 def slowness(recipe: Recipe, figures: Figures, goal: Goal) -> float:
     """The time that one instruction takes, relative to other variants."""
     margins = (goal.registers - step.target for step in recipe.passes if isinstance(step, Demote))
-    shared = (figures.shared_bytes + len(recipe.reserved or ())) * (figures.blocks_per_sm or 0)
+    spacing = next((step.spacing for step in recipe.passes if isinstance(step, Fence)), None)
     return (
-        (FENCED if recipe.uses(Fence) else 1)
-        * (PREFETCHED if recipe.uses(Prefetch) else 1)
+        (FENCED * (1 + FENCE_COST / spacing) if spacing else 1)
         * (REORDERED if recipe.uses(Schedule) else 1)
         * (CRAMPED if any(margin < CRAMPED_MARGIN for margin in margins) else 1)
-        * (1 + LOSS_OF_ALL_L1 * shared / goal.arch.shared_per_sm)
+        * (1 + LOSS_OF_ALL_L1 * _shared_per_sm(recipe, figures) / goal.arch.shared_per_sm)
     )
 
 
-def spill_burden(recipe: Recipe, figures: Figures, goal: Goal, own_shared_bytes: int) -> float:
-    """Its spill bytes. Where spills are allowed, a few more are a fair price for a faster variant."""
-    if not goal.budget.allow_spills:
+def spill_burden(recipe: Recipe, figures: Figures, goal: Goal, own_shared_bytes: int, cost: float) -> float:
+    """0 without spills. Otherwise their bytes, weighed by the guessed time if spills are allowed."""
+    if not figures.spill_bytes or not goal.budget.allow_spills:
         return figures.spill_bytes
     blocks = figures.blocks_per_sm or 0
-    added = (figures.shared_bytes - own_shared_bytes + len(recipe.reserved or ())) * blocks
+    added = max(_shared_per_sm(recipe, figures) - own_shared_bytes * blocks, 0)
     free = goal.arch.shared_per_sm - (own_shared_bytes + (goal.dynamic_shared_bytes or 0)) * blocks
     cache_loss = 1 + SPILLS_WITHOUT_L1 * added / max(free, added, 1)
-    return figures.spill_bytes * cache_loss * (PREFETCHED if recipe.uses(Prefetch) else 1)
+    return (figures.spill_bytes + FIRST_SPILL_BYTES) * cache_loss * cost
+
+
+def _shared_per_sm(recipe: Recipe, figures: Figures) -> int:
+    return (figures.shared_bytes + len(recipe.reserved or ())) * (figures.blocks_per_sm or 0)

@@ -30,7 +30,6 @@ TIGHT_MARGIN, FIRST_MARGIN, FIRST_SPACING = 6, 14, 80
 LOWEST_TARGET = 8
 LONGEST_FOR_FULL_SEARCH = 3000
 HOPEFUL_EXCESS = 1.3
-FULL_ROOM = 0.9
 BATCHED_REQUESTS = 64
 """Over all of an SM's warps. Fewer leave it waiting, and more push out of L2 what is yet to be used."""
 FEWEST_AHEAD, MOST_AHEAD = 2, 4
@@ -59,7 +58,6 @@ class Point:
     hides_immediates: bool = False
     prefetches: bool = False
     margin: int | None = None
-    room_halvings: int = 0
     spacing: int | None = None
     pragma: bool = False
     level: int | None = None
@@ -86,6 +84,8 @@ class Space:
             yield replace(point, spacing=FIRST_SPACING)
             for margin in (self._first_margin, TIGHT_MARGIN) if self.has_room else ():
                 yield replace(point, margin=margin, spacing=FIRST_SPACING)
+        if self.has_room:
+            yield Point(prefetches=True, margin=self._first_margin)
 
     def _starts(self) -> Iterator[Point]:
         """A long kernel starts only where the PTX's own pressure gives hope."""
@@ -115,12 +115,6 @@ class Space:
             yield replace(point, pragma=not point.pragma)
         yield replace(point, prefetches=not point.prefetches)
 
-    def thriftier(self, point: Point) -> Iterator[Point]:
-        """Where the slots fill their room and nothing spills, PTX shows more pressure than there is."""
-        added = self.subject.variants.code(self.recipe(point)).added_shared_bytes
-        if point.margin is not None and added > FULL_ROOM * (self.goal.room >> point.room_halvings):
-            yield from (replace(point, room_halvings=point.room_halvings + more) for more in (1, 2))
-
     def far(self, point: Point) -> Iterator[Point]:
         """Changes to the first passes, after which all must run again."""
         for recomputes in Recompute:
@@ -133,7 +127,7 @@ class Space:
         goal, variants = self.goal, self.subject.variants
         recipe = variants.extended(self.subject.base, *self._first_passes(point))
         if point.margin is not None:
-            recipe = self._demoted(recipe, self._target(point.margin), point.room_halvings)
+            recipe = self._demoted(recipe, self._target(point.margin))
         if point.spacing is not None:
             recipe = variants.extended(recipe, Fence(point.spacing))
         recipe = recipe.then(
@@ -143,13 +137,13 @@ class Space:
             recipe = recipe.then(AddSpillPragma())
         return recipe if point.level is None else recipe.then(UsageLevel(point.level))
 
-    def _demoted(self, recipe: Recipe, target: int, halvings: int) -> Recipe:
+    def _demoted(self, recipe: Recipe, target: int) -> Recipe:
         """Static slots where they suffice, since those leave the launch as it is."""
         goal, needs, variants = self.goal, self.subject.needs, self.subject.variants
         assert goal.threads is not None
         padded = needs.uses_dynamic_shared or bool(self.subject.unresolved)
-        static = variants.extended(recipe, Demote(target, goal.threads, goal.room >> halvings, padded))
-        if goal.dynamic_room <= goal.room or halvings:
+        static = variants.extended(recipe, Demote(target, goal.threads, goal.room, padded))
+        if goal.dynamic_room <= goal.room:
             return static
         behind = Demote(target, goal.threads, goal.dynamic_room, behind=goal.dynamic_shared_bytes)
         needed = variants.code(recipe.then(behind)).added_shared_bytes
@@ -166,13 +160,8 @@ class Space:
         if depth >= Recompute.FLOATS:
             yield Remat(target, floats=True)
         if depth >= Recompute.MORE_FLOATS:
-            yield Remat(
-                target,
-                depth >= Recompute.LOADS,
-                floats=True,
-                constants=depth >= Recompute.CONSTANTS,
-                factors=True,
-            )
+            loads, constants = depth >= Recompute.LOADS, depth >= Recompute.CONSTANTS
+            yield Remat(target, loads, floats=True, constants=constants, factors=True)
         if point.schedules:
             yield Schedule(target)
         if point.hides_immediates:
