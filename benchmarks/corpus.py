@@ -22,6 +22,7 @@ from regfit.rewrite.base import CodePass
 from regfit.rewrite.bounds import Bounds
 from regfit.rewrite.demote import Demote
 from regfit.rewrite.fence import Fence
+from regfit.rewrite.prefetch import Prefetch
 from regfit.rewrite.remat import Remat
 from regfit.rewrite.schedule import Schedule
 from regfit.rewrite.sink import Sink
@@ -118,6 +119,7 @@ def _each_pass(
         Sink(target),
         Remat(target, loads=True, floats=True, constants=True),
         Schedule(target),
+        Prefetch(4),
         Demote(target, goal.threads, goal.room, subject.needs.uses_dynamic_shared),
         Fence(24),
     ]

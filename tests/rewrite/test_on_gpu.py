@@ -20,23 +20,19 @@ RECIPES = [
     "sink(target=12)",
     "remat(target=12, loads, floats, constants)",
     "schedule(target=12)",
+    "prefetch(ahead=2)",
     "demote(target=12, threads={threads}, room=40960)",
     "demote(target=20, threads={threads}, room=4096)",
     "demote(target=16, threads={threads}, room=40960, behind=4)",
     "fence(spacing=6)",
-    "sink(target=24); remat(target=24); remat(target=24, loads, floats); schedule(target=24); "
-    "demote(target=18, threads={threads}, room=40960); fence(spacing=24)",
+    "sink(target=24); remat(target=24); remat(target=24, loads, floats, factors); schedule(target=24); "
+    "prefetch(ahead=4); demote(target=18, threads={threads}, room=40960); fence(spacing=24)",
 ]
 
-# ptxas 13.0 gives this seed's original other results at -O3 than at -O0 or -O1, so a variant may match
-# either. The suspected cause: a warp's threads enter one loop at two points, and ptxas counts its trips in a
-# register that the warp shares.
-DEPENDS_ON_THE_LEVEL = {33}
 
-
-def run(cupy, ptxas, kernel, text, dynamic_bytes=0, flags=()):
+def run(cupy, ptxas, kernel, text, dynamic_bytes=0):
     module = cupy.cuda.Module()
-    module.load(assemble(ptxas, text, f"sm_{cupy.cuda.Device().compute_capability}", flags).cubin)
+    module.load(assemble(ptxas, text, f"sm_{cupy.cuda.Device().compute_capability}").cubin)
     data = cupy.asarray(np.random.default_rng(7).integers(0, 2**32, kernel.input_words, np.uint32))
     output = cupy.zeros(kernel.output_words, np.uint32)
     module.get_function(kernel.name)((kernel.blocks,), kernel.block, (data, output), shared_mem=dynamic_bytes)
@@ -50,16 +46,15 @@ def test_variants_match_the_original(seed, ptxas):
     variants = Variants(parse_module(kernel.ptx), kernel.name)
     threads = int(np.prod(kernel.block))
     original = variants.module(Recipe.parse("v1: coherent")).text
-    levels = ["-O3", "-O0"] if seed in DEPENDS_ON_THE_LEVEL else ["-O3"]
-    expected = [run(cupy, ptxas, kernel, original, flags=[level]) for level in levels]
-    assert expected[0].any()
+    expected = run(cupy, ptxas, kernel, original)
+    assert expected.any()
     for steps in RECIPES:
         recipe = Recipe.parse(
             f"v1: coherent; {steps}; bounds(registers=32, threads={{threads}})".format(threads=threads)
         )
         variants.prove(recipe)
         found = run(cupy, ptxas, kernel, variants.module(recipe).text, recipe.dynamic_bytes or 0)
-        assert any(np.array_equal(found, each) for each in expected), f"random_kernel({seed}) after {recipe}"
+        assert np.array_equal(found, expected), f"random_kernel({seed}) after {recipe}"
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])

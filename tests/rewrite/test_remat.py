@@ -1,3 +1,4 @@
+import pytest
 from support.kernels import lines, loads, module_of, ring, stores
 
 COUNT = 40
@@ -48,3 +49,39 @@ def test_a_vector_register_is_not_recomputed(rewrite):
     pair = ".reg .v2 .b32 %pair; mov.v2.b32 %pair, {%r0, %r0};\n"
     result = rewrite(module_of(pair + ring(40) + "st.global.u32 [%rd1], %pair.y;"), "remat(target=8)")
     assert result.opcodes.count("mov.v2.b32") == 1
+
+
+def hoisted_table(inside="", after=""):
+    """Shared words that are loaded once and then needed on every trip of a loop."""
+    return module_of(
+        ".shared .align 4 .b8 table[1024]; mov.u32 %r5, table; mad.lo.u32 %r6, %r0, 4, %r5;"
+        "st.shared.u32 [%r6], %r0; bar.sync 0;\n"
+        + "".join(f"ld.shared.f32 %f{100 + i}, [%r6+{12 * i}];\n" for i in range(COUNT))
+        + 'ld.global.f32 %f1, [%rd1]; ld.global.u32 %r1, [%rd0];\nAGAIN:\n.pragma "nounroll";\n'
+        + lines("fma.rn.f32 %f1, %f1, %f1, %f{i};", COUNT, 100)
+        + f"{inside} sub.u32 %r1, %r1, 1; setp.gt.s32 %p1, %r1, 0; @%p1 bra AGAIN; {after}"
+        + "st.global.f32 [%rd1], %f1;"
+    )
+
+
+@pytest.mark.parametrize("after", ["", "bar.sync 0; st.shared.u32 [%r6], 0;"])
+def test_what_lies_in_shared_memory_is_read_from_there_again(rewrite, after):
+    module = hoisted_table(after=after)
+    assert rewrite(module, "bounds(registers=32)").usage.total_spill_bytes > 0
+    remade = rewrite(module, "remat(target=16); bounds(registers=32)")
+    assert remade.usage.total_spill_bytes == 0
+    assert remade.usage.shared_bytes == 1024
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"inside": "bar.sync 0;"},
+        {"inside": "st.shared.u32 [%r5], 0;"},
+        {"inside": "st.u32 [%rd0], 0;"},
+        {"after": "st.shared.u32 [%r6], 0;"},
+        {"after": "@%p1 bar.sync 0; atom.shared.add.u32 %r7, [%r6], 1;"},
+    ],
+)
+def test_but_not_if_a_thread_may_write_there_before_the_next_barrier(rewrite, change):
+    assert "ld.shared.f32" not in rewrite(hoisted_table(**change), "remat(target=16)").in_loops()

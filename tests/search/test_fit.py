@@ -94,6 +94,24 @@ def test_allowing_spills_makes_the_cap_the_whole_goal(ptx_file):
     assert kernel.fitted.spill_bytes > 0
 
 
+def test_loads_that_wait_for_stores_are_prefetched_at_no_cost_in_spills(ptx_file):
+    updates = lines(
+        "ld.global.f32 %f99, [%rd1+{at}]; add.rn.f32 %f99, %f99, %f1; st.global.f32 [%rd9+{at}], %f99;",
+        30,
+        100,
+    )
+    path = ptx_file(ring(70, between=f"ld.global.u64 %rd9, [%rd0]; {updates}"))
+    kernel = fit_one(path, threads=128, registers=48)
+    assert kernel.goal_met
+    assert "prefetch" in str(kernel.recipe)
+
+
+@pytest.mark.parametrize("registers", [24, 40])
+def test_a_guess_at_the_time_never_excuses_more_spills_than_the_knobs(ptx_file, registers):
+    kernel = fit_one(ptx_file(ring(120)), threads=512, registers=registers, allow_spills=True)
+    assert 0 < kernel.fitted.spill_bytes <= kernel.best_knobs.spill_bytes
+
+
 def test_a_cap_under_the_lowest_is_explained(ptx_file):
     kernel = fit_one(ptx_file(ring(18)), registers=16, allow_spills=True)
     assert codes(kernel.findings)[-2:] == ["cap-below-minimum", "nearest-budget"]

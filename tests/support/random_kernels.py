@@ -5,6 +5,7 @@ and a zeroed output. A thread writes only its own words of the output. Floats st
 arises.
 """
 
+import itertools
 import math
 import random
 import struct
@@ -192,9 +193,11 @@ class _Writer:
         }  # fmt: skip
         if self.depth < MAX_DEPTH:
             weights |= {self.branch: 2, self.loop: 2, self.address_chain: 1, self.unset: 1}
-            weights |= {self.irreducible: 0.4, self.switch: 0.4}
+            weights |= {self.irreducible: 0.4, self.switch: 0.4, self.common_products: 0.7}
         if self.uniform:
             weights |= {self.barrier: 1.5, self.shuffle: 1.5}
+        if self.uniform and self.depth < MAX_DEPTH:
+            weights[self.hoisted_table] = 1
         if self.depth == 0 and self.read_once:
             weights[self.nc_then_store] = 1.5
         (construct,) = self.random.choices(list(weights), list(weights.values()))
@@ -378,6 +381,43 @@ class _Writer:
         self.emit("bar.sync 0")
         self.absorb(value)
 
+    def hoisted_table(self):
+        """Shared words that are loaded before a loop and used inside it."""
+        base = self.compute("r", "mov.u32", "exchange")
+        mine = self.compute("r", "mad.lo.s32", self.thread, 4, base)
+        self.emit(f"st.shared.u32 [{mine}], {self.pick('r')}", "bar.sync 0")
+        row = self.compute("r", "mad.lo.s32", self.compute("r", "and.b32", self.thread, 15), 4, base)
+        words = [
+            self.compute("r", "ld.shared.u32", f"[{row}+{4 * n}]") for n in range(self.random.randint(3, 9))
+        ]
+
+        def each_trip(_):
+            for word in words:
+                self.absorb(word)
+
+        # Nothing in the loop may write the table.
+        self.uniform = False
+        self.loop(each_trip)
+        self.uniform = True
+        self.emit("bar.sync 0")
+
+    def common_products(self):
+        """Each has a reader that is no addition, so ptxas fuses none, though they carry no `.rn`."""
+        kind = self.random.choice("fg")
+        name, half = TYPES[kind], _literal(kind, 0.5)
+        factors = [self.compute(kind, f"mul.rn.{name}", self.pick(kind), half) for _ in range(3)]
+        products = [
+            self.compute(kind, f"mul.{name}", a, b)
+            for a, b in itertools.combinations_with_replacement(factors, 2)
+        ]
+        for product in products:
+            target = self.pick(kind)
+            self.emit(f"fma.rn.{name} {target}, {target}, {half}, {product}")
+        self.body()
+        for product in products:
+            target = self.pick(kind)
+            self.emit(f"add.{name} {target}, {self.compute(kind, f'mul.rn.{name}', target, half)}, {product}")
+
     def shuffle(self):
         self.absorb(
             self.compute("r", "shfl.sync.bfly.b32", self.pick("r"), self.random.randrange(1, 32), 31, -1)
@@ -461,7 +501,8 @@ class _Writer:
 
     def irreducible(self):
         counter, first, second = self.compute("r", "mov.u32", 0), self.label(), self.label()
-        self.emit(f"@{self.condition()} bra {second}")
+        # ptxas 13.0 miscompiles such a loop if the threads of one warp enter it at different points.
+        self.emit(f"@{self.condition(self.common)} bra {second}")
         for label in (first, second):
             self.place(label)
             self.body()

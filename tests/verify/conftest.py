@@ -20,6 +20,7 @@ def rewrite():
             "sink": f"sink(target={target})",
             "remat": f"remat(target={target}, loads, floats)",
             "schedule": f"schedule(target={target})",
+            "prefetch": "prefetch(ahead=2)",
             "demote": f"demote(target={target}, threads={threads}, room=32768, padded)",
             "fence": "fence(spacing=20)",
         }

@@ -72,7 +72,7 @@ class Thread:
             return self.label(targets[self.read(operands[0]) % len(targets)], position)
         if words[0] in ("ld", "st"):
             self.access(words, operands)
-        elif words[0] != "pmevent":
+        elif words[0] not in ("pmevent", "prefetch"):
             self.compute(words, operands)
         return position
 

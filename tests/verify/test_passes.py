@@ -9,7 +9,7 @@ from verify.mutations import mutate
 from regfit.verify import Unproved, verify, verify_module
 
 
-@pytest.mark.parametrize("steps", ["sink", "remat", "schedule", "demote", "fence", "all"])
+@pytest.mark.parametrize("steps", ["sink", "remat", "schedule", "prefetch", "demote", "fence", "all"])
 def test_random_kernels_are_proved_after_each_pass(rewrite, steps):
     changed = 0
     for seed in range(12):

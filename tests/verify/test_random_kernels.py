@@ -57,6 +57,8 @@ def test_every_feature_occurs():
         "early_exit",
         "address_chain",
         "nc_then_store",
+        "hoisted_table",
+        "common_products",
         "loop",
         "branch",
     }

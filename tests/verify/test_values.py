@@ -274,6 +274,40 @@ CASES = {
         "pmevent 0; st.global.f32 [%d0], %f3;",
         [("add.f32", "pmevent 0; add.f32"), ("add.f32", "xor.b32 %f2, %f2, 0; add.f32"), ("pmevent 3;", "")],
     ),
+    "rounding a product": (
+        "cvt.rn.f32.u32 %f1, %r0; mul.f32 %f2, %f1, %f1; st.global.f32 [%d0], %f2; add.f32 %f3, %f2, %f1;"
+        "mul.rn.f32 %f4, %f3, %f1; add.f32 %f5, %f4, %f1; mul.f32 %f6, %f5, %f1; add.f32 %f7, %f6, %f1;"
+        "st.global.f32 [%d0+4], %f7;",
+        "cvt.rn.f32.u32 %f1, %r0; mul.rn.f32 %f2, %f1, %f1; st.global.f32 [%d0], %f2;"
+        "mul.rn.f32 %f8, %f1, %f1; add.f32 %f3, %f8, %f1;"
+        "mul.rn.f32 %f4, %f3, %f1; add.f32 %f5, %f4, %f1; mul.f32 %f6, %f5, %f1; add.f32 %f7, %f6, %f1;"
+        "st.global.f32 [%d0+4], %f7;",
+        [
+            ("mul.rn.f32 %f4", "mul.f32 %f4"),
+            ("mul.f32 %f6", "mul.rn.f32 %f6"),
+            ("mul.rn.f32 %f8", "mul.rz.f32 %f8"),
+            ("mul.rn.f32 %f8", "mul.rn.ftz.f32 %f8"),
+            ("add.f32 %f5", "add.rn.f32 %f5"),
+        ],
+    ),
+    "prefetches": (
+        "prefetch.global.L2 [%d0+900]; st.global.u32 [%d0], 1; ld.global.u32 %r1, [%d0+256];"
+        "@%p0 ld.global.u32 %r1, [%d0+512]; @%p0 bra END; ld.global.u32 %r1, [%d0+768];"
+        "END: st.global.u32 [%d0], %r1;",
+        "add.s64 %d1, %d0, 200; prefetch.global.L2 [%d1+56]; st.global.u32 [%d0], 1;"
+        "prefetch.global.L2 [%d0+900]; ld.global.u32 %r1, [%d0+256];"
+        "@%p0 ld.global.u32 %r1, [%d0+512]; @%p0 bra END; ld.global.u32 %r1, [%d0+768];"
+        "END: st.global.u32 [%d0], %r1;",
+        [
+            ("[%d1+56]", "[%d1+60]"),
+            ("[%d1+56]", "[%d0+512]"),
+            ("[%d1+56]", "[%d0+768]"),
+            ("[%d1+56]", "[%d2+256]"),
+            ("prefetch.global.L2 [%d1", "discard.global.L2 [%d1"),
+            ("prefetch.global.L2 [%d0+900];", ""),
+            ("prefetch.global.L2 [%d0+900];", "@%p0 prefetch.global.L2 [%d0+900];"),
+        ],
+    ),
     "pragmas": (
         'TOP: .pragma "nounroll"; @%p0 bra TOP; .pragma "used_bytes_mask 15"; ld.global.u64 %d1, [%d0];'
         "st.global.u64 [%d0], %d1;",
@@ -340,6 +374,41 @@ def test_a_read_only_load_does_not_sink_into_a_loop_that_stores():
     load = "ld.global.nc.u32 %r1, [%d0];"
     with pytest.raises(Unproved, match="repeats no load"):
         verify(module(f"{load} TOP: {loop}"), module(f"TOP: {load} {loop}"), "k")
+
+
+SHARED_LOAD = "ld.shared.u32 %r1, [%r0];"
+
+
+def _read_again_in_a_loop(before="", inside=""):
+    loop = f"st.global.u32 [%d0], %r1; {inside} @%p0 bra TOP;"
+    return module(f"{SHARED_LOAD} {before} TOP: {loop}"), module(f"{before} TOP: {SHARED_LOAD} {loop}"), "k"
+
+
+@pytest.mark.parametrize("place", ["before", "inside"])
+@pytest.mark.parametrize("other", ["", "st.local.u32 [%d0], 1;", "@%p0 exit;", "activemask.b32 %r2;"])
+def test_shared_memory_is_read_again_where_nothing_can_have_changed_it(place, other):
+    verify(*_read_again_in_a_loop(**{place: other}))
+
+
+@pytest.mark.parametrize("place", ["before", "inside"])
+@pytest.mark.parametrize(
+    "other",
+    [
+        "st.shared.u32 [%r0], 0;",
+        "@%p0 bra ON; st.shared::cluster.u32 [%r0+4], 0; ON:",
+        "st.u32 [%d0+4], 0;",
+        "red.shared.add.u32 [%r0], 1;",
+        "bar.sync 0;",
+        "bar.warp.sync -1;",
+        "ld.acquire.gpu.global.u32 %r2, [%d0];",
+        "cp.async.wait_all;",
+        "call outside;",
+        "novel;",
+    ],
+)
+def test_but_not_past_a_write_or_what_may_bring_one(place, other):
+    with pytest.raises(Unproved, match="repeats no load"):
+        verify(*_read_again_in_a_loop(**{place: other}))
 
 
 def test_the_message_names_the_kernel_the_instruction_and_the_register():

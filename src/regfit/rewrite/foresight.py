@@ -31,7 +31,8 @@ class Foresight(Linear):
         """Written at or after the place, so that what they hold there is of no use."""
         self._sums: dict[int, Sum | None] = {}
         self._copies: dict[int, int] = {}
-        self._anchors: list[tuple[int, Sum]] = []
+        self._latest: list[tuple[int, Sum]] = []
+        """The address that was made last, if any. To start from earlier ones would keep them all alive."""
         self._depth = 0
 
     def address(self, position: int) -> Address | None:
@@ -49,7 +50,7 @@ class Foresight(Linear):
             return address
         whole = self.known(address.base) or Sum(64, {Atom(address.base): 1})
         whole = whole.plus(Sum(64, {}, address.offset))
-        starts = [(None, whole), *((base, whole.plus(held, -1)) for base, held in self._anchors)]
+        starts = [(None, whole), *((base, whole.plus(held, -1)) for base, held in self._latest)]
         anchor, rest = min(starts, key=lambda start: self._cost(start[1]))
         if self._cost(rest) > MOST_COST or not all(map(self._has_one_value, whole.terms)):
             return None
@@ -60,7 +61,7 @@ class Foresight(Linear):
             early = Atom(self._fetch(atom.register), atom.widening)
             terms[early] = signed(terms.get(early, 0) + coefficient, 64)
         base = self._recomputer.compute(Offset(0, frozenset(), anchor, Sum(64, terms, rest.constant)))
-        self._anchors.append((base, whole))
+        self._latest = [(base, whole)]
         return Address(base, 0)
 
     def known(self, register: int) -> Sum | None:

@@ -189,7 +189,7 @@ class Climb:
                 return
 
     def _rivals(self, leaders: list[Trial], expanded: set[Point]) -> Iterator[Trial]:
-        """The best with prefetches, and the one with fewest spills: a neighbour of either may spill nothing."""
+        """The best with prefetches, and the one that spills least: a neighbour of either may fit."""
         usual = [trial for trial in self.trials if trial.point.level is None]
         fewest = min(trial.figures.spill_bytes for trial in usual)
         prefetching = {trial.point for trial in usual if trial.recipe.uses(Prefetch)}

@@ -11,7 +11,8 @@ from regfit.verify.names import GLOBAL_MEMORY, SHARED_MEMORY
 from regfit.verify.terms import UNSET, Terms
 
 _FARTHEST_LOOK_BACK = 32
-"""In blocks whose stores all miss a read-only load. The limit keeps the time linear."""
+"""In blocks whose stores all miss a load. The limit keeps the time linear."""
+_MEMORIES = {"global": GLOBAL_MEMORY, "shared": SHARED_MEMORY}
 
 State = dict[int, int]
 """The value in each cell."""
@@ -44,7 +45,7 @@ class Run:
         writers: dict[int, "Run"],
         is_rewritten: bool,
     ) -> None:
-        """`writers` has the run of this kernel that left each state of global memory.
+        """`writers` has the run of this kernel that left each state of memory.
 
         The original's block must run before the rewritten one.
         """
@@ -63,8 +64,7 @@ class Run:
         """For the position of each `ldmatrix`, the stores that it may read."""
         self._written = Stores(bits)
         self._writers = writers
-        self._memory_before = state.get(GLOBAL_MEMORY, UNSET)
-        self._shared_before = state.get(SHARED_MEMORY, UNSET)
+        self._memory_before = {space: state.get(cell, UNSET) for space, cell in _MEMORIES.items()}
         self._is_rewritten = is_rewritten
         self._fences = 0
         self._clobbers = 0
@@ -85,11 +85,10 @@ class Run:
                 before = [state.get(cell, UNSET) for cell in instruction.targets]
                 results = [terms.choice(condition, *pair) for pair in zip(results, before, strict=True)]
             state.update(zip(instruction.targets, results, strict=True))
-        if self._clobbers or self._written.reaching("global"):
-            state[GLOBAL_MEMORY] = terms.apply(("memory after", self.block))
-            self._writers[state[GLOBAL_MEMORY]] = self
-        if self._fences or self._written.reaching("shared"):
-            state[SHARED_MEMORY] = terms.apply(("memory after", self.block))
+        for space, cell in _MEMORIES.items():
+            if self._upsets(space) or self._written.reaching(space):
+                state[cell] = terms.apply(("memory after", self.block))
+                self._writers[state[cell]] = self
 
     def _results(self, step: Step) -> list[int]:
         instruction, terms = step.instruction, self.terms
@@ -139,12 +138,10 @@ class Run:
             self.stores[self._written.add(place)] = Store(step, after)
             return UNSET
         version: tuple[int, ...] = ()
-        if effect is Effect.LOAD:
-            version = self.block, self._fences, self._written.overlapping(place)
-            if place.space == "shared" and not any(version[1:]):
-                version = (self._shared_before,)
-        elif effect is Effect.READ_ONLY_LOAD:
+        if effect is Effect.READ_ONLY_LOAD or (effect is Effect.LOAD and place.space == "shared"):
             version = self._last_change(place)
+        elif effect is Effect.LOAD:
+            version = self.block, self._fences, self._written.overlapping(place)
         outcome = self.terms.apply((step.instruction.shape, place, version), (base, *step.values[1:]))
         self.loads.append((step, outcome))
         if place.space == "global" and step.condition is None:
@@ -152,13 +149,17 @@ class Run:
         return outcome
 
     def _last_change(self, place: Place) -> tuple[int, ...]:
-        """The latest writes that may have reached a place in global memory, in this block or before it."""
+        """The latest writes that may have reached a place, in this block or before it."""
         run = self
         for _ in range(_FARTHEST_LOOK_BACK):
-            if (stores := run._written.overlapping(place)) or run._clobbers:
-                return run.block, run._clobbers, stores
-            memory = run._memory_before
+            if (stores := run._written.overlapping(place)) or run._upsets(place.space):
+                return run.block, run._upsets(place.space), stores
+            memory = run._memory_before[place.space]
             if memory not in self._writers:
                 break
             run = self._writers[memory]
         return (memory,)
+
+    def _upsets(self, space: str) -> int:
+        """The ordered instructions so far after which a read-only or a shared load may see something new."""
+        return self._clobbers if space == "global" else self._fences
