@@ -237,6 +237,6 @@ class Climb:
         size = len(kernel_code(assembly.cubin)[subject.name])
         cost = issued(subject.variants.code(recipe), size) * slowness(recipe, figures, goal)
         ties = (figures.shared_bytes, len(recipe.passes), len(self.trials))
-        burden = spill_burden(recipe, figures, goal, subject.own_shared_bytes, cost)
+        burden = spill_burden(figures, goal, cost)
         rank = (excess(figures, goal), burden, self._inflation(figures), cost, *ties)
         self.trials.append(Trial(recipe, point, figures, self.fits(figures), rank))

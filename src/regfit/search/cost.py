@@ -16,19 +16,20 @@ MACHINE_INSTRUCTION_BYTES = 16
 SHARED_ACCESS_COST = 2
 FENCED = 0.92
 """Short of registers, ptxas delays loads until they are needed. Fences keep them early."""
-FENCE_COST = 8
+FENCED_AMONG_FEW = 1.2
+FEW_THREADS = 256
+"""With no more than this on an SM, other warps cannot fill the pause at a fence."""
+FENCE_COST = 4
 """In instructions: no work overlaps a fence."""
 WAIT_SAVED = 40
 """In instructions, for each prefetch."""
 REORDERED = 1.04
 """An order with less pressure has less to do while it waits."""
-CRAMPED = 1.03
+CRAMPED = 1.06
 CRAMPED_MARGIN = 10
 """With fewer registers than this to spare, ptxas cannot start reloads ahead of time."""
 LOSS_OF_ALL_L1 = 0.1
 """Shared memory is taken from the L1 cache."""
-SPILLS_WITHOUT_L1 = 0.3
-"""What a spill costs more once slots have taken the cache that would have held it."""
 FIRST_SPILL_BYTES = 256
 """Added to every count, since a few bytes more or less say little about the time."""
 
@@ -58,24 +59,22 @@ def slowness(recipe: Recipe, figures: Figures, goal: Goal) -> float:
     """The time that one instruction takes, relative to other variants."""
     margins = (goal.registers - step.target for step in recipe.passes if isinstance(step, Demote))
     spacing = next((step.spacing for step in recipe.passes if isinstance(step, Fence)), None)
+    blocks = figures.blocks_per_sm or 0
+    shared = (figures.shared_bytes + len(recipe.reserved or ())) * blocks
+    fenced = FENCED_AMONG_FEW if 0 < blocks * (goal.threads or 0) <= FEW_THREADS else FENCED
     return (
-        (FENCED * (1 + FENCE_COST / spacing) if spacing else 1)
+        (fenced * (1 + FENCE_COST / spacing) if spacing else 1)
         * (REORDERED if recipe.uses(Schedule) else 1)
         * (CRAMPED if any(margin < CRAMPED_MARGIN for margin in margins) else 1)
-        * (1 + LOSS_OF_ALL_L1 * _shared_per_sm(recipe, figures) / goal.arch.shared_per_sm)
+        * (1 + LOSS_OF_ALL_L1 * shared / goal.arch.shared_per_sm)
     )
 
 
-def spill_burden(recipe: Recipe, figures: Figures, goal: Goal, own_shared_bytes: int, cost: float) -> float:
-    """0 without spills. Otherwise their bytes, weighed by the guessed time if spills are allowed."""
+def spill_burden(figures: Figures, goal: Goal, cost: float) -> float:
+    """0 without spills. Otherwise their bytes, weighed by the guessed time if spills are allowed.
+
+    The stack counts too, since it decides how many spills the L1 cache holds.
+    """
     if not figures.spill_bytes or not goal.budget.allow_spills:
         return figures.spill_bytes
-    blocks = figures.blocks_per_sm or 0
-    added = max(_shared_per_sm(recipe, figures) - own_shared_bytes * blocks, 0)
-    free = goal.arch.shared_per_sm - (own_shared_bytes + (goal.dynamic_shared_bytes or 0)) * blocks
-    cache_loss = 1 + SPILLS_WITHOUT_L1 * added / max(free, added, 1)
-    return (figures.spill_bytes + FIRST_SPILL_BYTES) * cache_loss * cost
-
-
-def _shared_per_sm(recipe: Recipe, figures: Figures) -> int:
-    return (figures.shared_bytes + len(recipe.reserved or ())) * (figures.blocks_per_sm or 0)
+    return (figures.spill_bytes + figures.stack_bytes + FIRST_SPILL_BYTES) * cost
