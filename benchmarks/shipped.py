@@ -74,7 +74,9 @@ def _measure(job: Job) -> SpillStores:
             goal = goal_for(subject, replace(job.budget, use_shared=use_shared))
             climb = Climb(subject, goal, pool, lambda *_: None)
             climb.run()
-            stores.append(min(t.figures.spill_store_bytes for t in climb.trials if t.is_knobs_only))
+            assert climb.original
+            by_knobs = (climb.original, *(trial.figures for trial in climb.trials if trial.is_knobs_only))
+            stores.append(min(figures.spill_store_bytes for figures in by_knobs))
             stores.append(compose(module, job.assembler, [climb]).figures(climb).spill_store_bytes)
     assert climb.original
     return SpillStores(climb.original.spill_store_bytes, *stores)

@@ -65,3 +65,9 @@ LEFT_ALONE = {
 @pytest.mark.parametrize("reason", LEFT_ALONE)
 def test_other_loads_are_left_alone(rewrite, reason):
     assert PREFETCH not in rewrite(module_of(LEFT_ALONE[reason]), "prefetch(ahead=4)").opcodes
+
+
+def test_a_long_chain_of_additions_needs_no_deep_recursion(rewrite):
+    chain = "".join(f"add.s64 %rd{i}, %rd{i - 1}, 128;" for i in range(2, 900))
+    result = rewrite(module_of(update("%rd1") + chain + update("%rd899")), "prefetch(ahead=2)")
+    assert result.opcodes.count(LOAD) == 2

@@ -45,6 +45,23 @@ def test_a_recomputed_product_is_fused_no_more_than_it_was(rewrite):
     assert "FFMA" not in machine_opcodes(rewrite(module, "unchanged")) | machine_opcodes(remade)
 
 
+@pytest.mark.parametrize(
+    "readers",
+    [
+        "mov.u32 %r1, 0; TOP: add.f32 %f2, %f99, %f2; add.u32 %r1, %r1, 1;"
+        "setp.lt.u32 %p1, %r1, 4; @%p1 bra TOP;",
+        "abs.f32 %f98, %f99; add.f32 %f2, %f99, %f2;",
+        "mul.f32 %f98, %f99, 0fBF800000; add.f32 %f2, %f98, %f2; add.f32 %f1, %f99, %f1;",
+        "mov.f32 %f97, 1.0; mul.f32 %f98, %f99, %f97; add.f32 %f2, %f98, %f2; add.f32 %f1, %f99, %f1;",
+    ],
+)
+def test_a_product_that_ptxas_fuses_once_it_has_tidied_up_stays_fused(rewrite, readers):
+    apart = lines("ld.global.u32 %r{i}, [%rd1+{at}]; st.global.u32 [%rd0+{at}], %r{i};", 30, start=10)
+    module = module_of(f"{loads(2)} mul.f32 %f99, %f1, %f1; {apart} {readers} {stores(2)}")
+    for steps in ("unchanged", "remat(target=1, floats, factors)"):
+        assert "FMUL" not in machine_opcodes(rewrite(module, steps))
+
+
 def test_exact_stops_the_fusion_of_packed_floats(rewrite):
     module = for_blackwell(PACKED)
     pinned = rewrite(module, "exact", "sm_100")

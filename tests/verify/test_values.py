@@ -411,6 +411,30 @@ def test_but_not_past_a_write_or_what_may_bring_one(place, other):
         verify(*_read_again_in_a_loop(**{place: other}))
 
 
+def test_a_shared_load_after_a_barrier_sinks_into_a_later_block():
+    start, use = "st.shared.u32 [%r0], 1; bar.sync 0;", "st.global.u32 [%d0], %r1;"
+    verify(
+        module(f"{start} {SHARED_LOAD} @%p0 exit; {use}"),
+        module(f"{start} @%p0 exit; {SHARED_LOAD} {use}"),
+        "k",
+    )
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "neg.f32 %f3, %f2; add.f32 %f2, %f3, %f1;",
+        "mov.f32 %f3, %f2; add.f32 %f2, %f3, %f1;",
+        "add.f32 %f2, %f2, %f1;",
+        "TOP: add.f32 %f1, %f2, %f1; @%p0 bra TOP; mov.f32 %f2, %f1;",
+    ],
+)
+def test_a_product_that_only_additions_read_is_not_rounded(rest):
+    body = f"cvt.rn.f32.u32 %f1, %r0; mul.f32 %f2, %f1, %f1; {rest} st.global.f32 [%d0], %f2;"
+    with pytest.raises(Unproved, match="rounds a product"):
+        verify(module(body), module(edited(body, "mul.f32", "mul.rn.f32")), "k")
+
+
 def test_the_message_names_the_kernel_the_instruction_and_the_register():
     with pytest.raises(Unproved) as caught:
         verify(module("st.global.u32 [%d0], %r0;"), module("st.global.u32 [%d0], %r1;"), "k")

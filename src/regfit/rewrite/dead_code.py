@@ -1,15 +1,21 @@
 """Remove what a pass has left unused, so that later passes do not make room for it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from regfit.ptx.code import CARRY, Code, Op
 from regfit.ptx.opcodes import Effect
 
 
 def without_dead_code(code: Code) -> Code:
-    readers = Counter(register for op in code.ops() for register in op.reads)
+    dead = dead_ops(list(code.ops()))
+    return code.with_blocks([[op for op in ops if op not in dead] for ops in code.blocks])
+
+
+def dead_ops(ops: Sequence[Op]) -> set[Op]:
+    readers = Counter(register for op in ops for register in op.reads)
     writers: dict[int, list[Op]] = defaultdict(list)
-    for op in code.ops():
+    for op in ops:
         if op.effect in (Effect.PURE, Effect.LOAD) and not op.form.is_anchored and CARRY not in op.writes:
             for register in op.writes:
                 writers[register].append(op)
@@ -21,4 +27,4 @@ def without_dead_code(code: Code) -> Code:
                 dead.add(op)
                 readers.subtract(op.reads)
                 unread.extend(operand for operand in op.reads if not readers[operand] and operand in writers)
-    return code.with_blocks([[op for op in ops if op not in dead] for ops in code.blocks])
+    return dead

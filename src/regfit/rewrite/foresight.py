@@ -3,32 +3,31 @@
 All that this reads is read again on the way to the later instruction, so no value has to live longer.
 """
 
-from collections.abc import Collection
-
-from regfit.ptx.code import CARRY, Address
+from regfit.ptx.code import CARRY, Address, Code
 from regfit.ptx.opcodes import Effect
-from regfit.ptx.values import Values
+from regfit.ptx.values import values_of
 from regfit.rewrite.formulas import Offset, term_cost
 from regfit.rewrite.linear import Atom, Linear, Sum, signed
 from regfit.rewrite.recomputing import Recomputer
 
 MOST_COST = 24
 """In machine instructions, for one address."""
-DEEPEST_CHAIN = 200
+DEEPEST_CHAIN = 50
+"""Each link takes several frames of Python's stack."""
 LARGEST_OFFSET = 2**23
 """What an instruction's address can hold."""
 _TOO_DEAR = MOST_COST + 1
 
 
 class Foresight(Linear):
-    def __init__(self, values: Values, zeros: Collection[int], recomputer: Recomputer, place: int) -> None:
+    def __init__(self, code: Code, recomputer: Recomputer, place: int) -> None:
         """The new instructions will stand before the position `place`."""
-        super().__init__(values)
-        self._zeros = zeros
+        super().__init__(values_of(code))
+        self._zeros = code.hidden_zeros
         self._recomputer = recomputer
         self._scanned = place
-        self._late: set[int] = set()
-        """Written at or after the place, so that what they hold there is of no use."""
+        self._late: set[int] = set(code.pinned)
+        """Written at or after the place, or at any time, so that what they hold there is of no use."""
         self._sums: dict[int, Sum | None] = {}
         self._copies: dict[int, int] = {}
         self._latest: list[tuple[int, Sum]] = []

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from regfit.ptx.code import Op
-from regfit.ptx.opcodes import Effect, may_fuse
+from regfit.ptx.opcodes import Effect
 from regfit.ptx.values import Values
-from regfit.rewrite.fusion import fusable_spans, rounded
+from regfit.rewrite.fusion import fusable_spans
 from regfit.rewrite.linear import Atom, Sum, Sums, Widening
 from regfit.rewrite.motion import Motion, is_read_only_load
+from regfit.rewrite.rounding import Rounding
 from regfit.rewrite.settled import is_shared_load
 
 MOST_COST = 4
@@ -67,6 +68,7 @@ class Formulas:
         self.repeats_floats = repeats_floats
         self.too_common = VERY_COMMON_FACTOR if repeats_factors else COMMON_FACTOR
         self.fusable = fusable_spans(values) if repeats_floats else {}
+        self.rounding = Rounding(values)
         self.sums = Sums(values, motion).of
         self.candidates = set(candidates)
         self.chosen: dict[int, Formula] = {}
@@ -89,7 +91,7 @@ class Formulas:
         elif op.effect is Effect.LOAD:
             if self.repeats_loads and register in self.candidates and depth == 3:
                 yield from self._repeats(op, LOAD_COST, LOAD_COST + MOST_COST, depth)
-        elif self._is_cheap(op) and (copy := self._as_repeated(op)):
+        elif self._is_cheap(op) and (copy := self.rounding.as_repeated(op)):
             most_cost = MOST_FLOAT_COST if _is_float(op) else MOST_COST
             # Recomputing what many others are made from would make all their formulas too long.
             if not _is_float(op) or self.demand[register] < self.too_common:
@@ -102,14 +104,6 @@ class Formulas:
             return bool(_CHEAP.fullmatch(op.name))
         is_free = self.fusable.keys().isdisjoint(op.registers)
         return self.repeats_floats and op.name in _CHEAP_FLOAT and is_free
-
-    def _as_repeated(self, op: Op) -> Op | None:
-        """Copies of a product that each fed only additions would be fused, where the one product was not."""
-        users = (self.values.ops[use] for use in self.values.uses[op.writes[0]])
-        is_product = op.name == "mul" and may_fuse(op.opcode)
-        if is_product and any(user.name in ("add", "sub", "neg", "mov") for user in users):
-            return rounded(op)
-        return op
 
     def _offsets(self, register: int) -> Iterator[Offset]:
         whole, position = self.sums[register], self.values.definition[register]

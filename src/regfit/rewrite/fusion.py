@@ -4,10 +4,8 @@ A slot or a fence between the two would stop it, and change the last bits of the
 where that removes the `mul`: a product that has any other use is rounded and kept.
 """
 
-from dataclasses import replace
-
 from regfit.ptx.code import Op
-from regfit.ptx.opcodes import is_approximate, lacks_rounding, may_fuse
+from regfit.ptx.opcodes import is_approximate, may_fuse
 from regfit.ptx.values import Values
 
 # ptxas looks through these.
@@ -24,15 +22,6 @@ def fusable_spans(values: Values) -> dict[int, tuple[int, int]]:
                 first, last = spans.get(carrier, (position, position))
                 spans[carrier] = (first, max(last, last_addition))
     return spans
-
-
-def rounded(product: Op) -> Op | None:
-    """The same `mul` in a form that ptxas does not fuse. Packed floats have none."""
-    if not lacks_rounding(product.opcode) or "f32x2" in product.opcode:
-        return None
-    opcode = product.opcode.replace(".", ".rn.", 1)
-    form = replace(product.form, opcode=opcode, text=product.form.text.replace(product.opcode, opcode, 1))
-    return Op(form, product.registers, product.location)
 
 
 def _ends_in_a_product(op: Op) -> bool:

@@ -28,7 +28,11 @@ class Motion:
             op.form.is_anchored
             or register in self._folded
             or len(op.writes) != 1
-            or not (op.effect is Effect.PURE or is_read_only_load(op) or register in self._settled)
+            or not (
+                op.effect is Effect.PURE
+                or is_read_only_load(op)
+                or (is_shared_load(op) and register in self._settled)
+            )
         ):
             return False
         return all(operand in self.values.definition for operand in op.reads)

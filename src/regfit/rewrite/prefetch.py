@@ -40,7 +40,7 @@ class Prefetch(CodePass):
         added: dict[int, list[Op]] = {}
         for place, loads in batches.items():
             recomputer.forget()
-            foresight = Foresight(values, code.hidden_zeros, recomputer, place)
+            foresight = Foresight(code, recomputer, place)
             for position in loads:
                 location = recomputer.fresh.location = values.ops[position].location
                 if address := foresight.address(position):

@@ -12,6 +12,8 @@ from regfit.rewrite.dependences import Dependences
 from regfit.rewrite.ordering import Ordering
 
 MOST_SWEEPS = 12
+MOST_IDLE_SWEEPS, IDLE_ABOVE = 3, 0.98
+"""A sweep is idle if it leaves more than this share of the least excess so far."""
 _IMMOVABLE = (Effect.WALL, Effect.UNKNOWN, Effect.BRANCH, Effect.EXIT)
 
 
@@ -38,10 +40,12 @@ class Schedule(CodePass):
         at_start = sum(values.words[r] for r in live_after) - sum(ordering.growth)
         room = self.target - at_start
         best_order, best_excess = list(ordering.order), _excess(ordering.rise(), room)
+        idle = 0
         for _ in range(MOST_SWEEPS):
-            if not best_excess or not ordering.sweep(list(ordering.order)):
+            if not best_excess or idle == MOST_IDLE_SWEEPS or not ordering.sweep(list(ordering.order)):
                 break
             excess = _excess(ordering.rise(), room)
+            idle = idle + 1 if excess > IDLE_ABOVE * best_excess else 0
             if excess < best_excess:
                 best_order, best_excess = list(ordering.order), excess
         return [op for node in best_order if (op := graph.ops[node])]

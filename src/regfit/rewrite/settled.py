@@ -5,6 +5,8 @@ that no write lies between the two reads. Code that counts on a warp running in 
 from another branch, so no path from the load may reach a shared write without a barrier.
 """
 
+from collections.abc import Sequence
+
 from regfit.ptx.code import Op
 from regfit.ptx.opcodes import Effect
 from regfit.ptx.values import Values
@@ -18,23 +20,28 @@ def is_shared_load(op: Op) -> bool:
 
 def settled_loads(values: Values) -> set[int]:
     """The registers that they write."""
-    flow = values.flow
-    is_disturbed = dict.fromkeys(flow.order, False)
-    while any(map(is_shared_load, values.ops)):
-        settled: set[int] = set()
-        before = dict(is_disturbed)
-        for block in reversed(flow.order):
-            write_ahead = any(is_disturbed[successor] for successor in flow.successors[block])
-            for op in reversed(values.blocks[block]):
-                if op.name in ("bar", "barrier"):
-                    write_ahead &= not _waits_for_the_block(op)
-                elif is_shared_load(op) and not write_ahead:
-                    settled.update(op.writes)
-                write_ahead |= _may_write_shared(op)
-            is_disturbed[block] = write_ahead
-        if is_disturbed == before:
-            return settled
-    return set()
+    flow, settled = values.flow, set[int]()
+    disturbed = {block for block in flow.order if _walk_back(values.blocks[block], False, set())}
+    waiting = list(disturbed)
+    for block in waiting:
+        for earlier in flow.predecessors[block]:
+            if earlier not in disturbed and _walk_back(values.blocks[earlier], True, set()):
+                disturbed.add(earlier)
+                waiting.append(earlier)
+    for block in flow.order:
+        _walk_back(values.blocks[block], not disturbed.isdisjoint(flow.successors[block]), settled)
+    return settled
+
+
+def _walk_back(ops: Sequence[Op], write_ahead: bool, settled: set[int]) -> bool:
+    """Whether a write lies ahead of the block's start. Adds the loads that have none ahead to `settled`."""
+    for op in reversed(ops):
+        if op.name in ("bar", "barrier"):
+            write_ahead &= not _waits_for_the_block(op)
+        elif is_shared_load(op) and not write_ahead:
+            settled.update(op.writes)
+        write_ahead |= _may_write_shared(op)
+    return write_ahead
 
 
 def _waits_for_the_block(barrier: Op) -> bool:

@@ -12,8 +12,8 @@ It shares only the parser with the passes. The argument, for any one thread:
    an order that differs only between disjoint ones, with equal terms for operands and guards
    (`obligations`). The branch that ends the block is among them. So the next effects, and the next block,
    are the same too.
-4. The rewrite loads and prefetches nothing that the original does not load on the same path, so it adds no
-   fault.
+4. The rewrite makes no load that the original does not make on the same path, so it adds no fault. A
+   prefetch changes no value and does not fault.
 5. Added shared slots count as registers, because each is private to a thread and within its array
    (`slots`). The original cannot name that array, so by 3 and 4 its address reaches no other effect.
 6. Registers of unfinished asynchronous operations are touched only as before (`asynchronous`).

@@ -60,6 +60,8 @@ class Run:
         self.fetched: set[Spot] = set()
         """What the block is sure to load from global memory."""
         self.hints: list[tuple[Step, Spot]] = []
+        self.rounded: list[tuple[Step, int]] = []
+        """The products that only the rewrite rounds, each with its value."""
         self.visible_stores: dict[int, int] = {}
         """For the position of each `ldmatrix`, the stores that it may read."""
         self._written = Stores(bits)
@@ -113,7 +115,9 @@ class Run:
         shape = step.instruction.shape
         if not self._is_rewritten or not shape.startswith("mul.rn.") or self.terms.find(shape, step.values):
             return None
-        return self.terms.find(shape.replace(".rn", "", 1), step.values)
+        if product := self.terms.find(shape.replace(".rn", "", 1), step.values):
+            self.rounded.append((step, product))
+        return product
 
     def _order(self, step: Step) -> int:
         effect = step.instruction.effect

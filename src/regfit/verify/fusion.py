@@ -1,8 +1,8 @@
 """ptxas may fuse a `mul` and an `add` that carry no rounding modifier, which changes the last bits.
 
 Equivalence is up to that freedom, but a rewrite must not take it away where it is plain: a product that only
-additions read may not be parted from those in its block by a slot, a laundering `xor`, a `pmevent` or `.rn`.
-A product with any other reader is rounded in any case.
+additions read may not be parted from those in its block by a slot, a laundering `xor` or a `pmevent`.
+A product with any other reader is rounded in any case, and only such a one may get `.rn`.
 """
 
 import re
@@ -15,6 +15,7 @@ from regfit.verify.instructions import Leaf
 from regfit.verify.unproved import Unproved, quote
 
 _ADDITIONS = ("add", "sub")
+_MAY_LEAD_TO_A_FUSION = ("add.", "sub.", "neg.", "mov.")
 _FUSABLE = re.compile(r"(mul|add|sub)((\.ftz)?(\.sat)?\.b?f(16|32|64)(x2)?|\.r[nzmp](\.ftz)?\.f32x2)")
 """ptxas fuses `f32x2` whatever the modifier."""
 
@@ -43,6 +44,17 @@ def check_fusion(runs: list[tuple[Run, Run]]) -> None:
             raise Unproved(f"{addition} is parted from the mul that it may be fused with")
 
 
+def check_rounding(runs: list[tuple[Run, Run]]) -> None:
+    steps = (step for run, _ in runs for step in run.steps)
+    readers = (
+        step for step in steps if not step.instruction.statement.name.startswith(_MAY_LEAD_TO_A_FUSION)
+    )
+    rounded = {value for step in readers for value in step.values}
+    for step, product in (pair for _, run in runs for pair in run.rounded):
+        if product not in rounded:
+            raise Unproved(f"{quote(step.instruction.statement)} rounds a product that may be fused")
+
+
 def _operation(step: Step) -> str:
     match = _FUSABLE.fullmatch(step.instruction.statement.name)
     return match[1] if match else ""
@@ -67,5 +79,3 @@ def _addends(run: Run) -> Iterator[_Addend]:
             hidden.update(instruction.targets)
         elif operation == "mul" and step.condition is None:
             products.update(instruction.targets)
-        elif instruction.statement.name.startswith("mul.rn."):
-            hidden.update(instruction.targets)

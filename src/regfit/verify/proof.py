@@ -7,7 +7,7 @@ from regfit.ptx.syntax import Function, Module
 from regfit.verify.asynchronous import check_asynchronous
 from regfit.verify.directives import check_directives
 from regfit.verify.flow import Flow
-from regfit.verify.fusion import check_fusion
+from regfit.verify.fusion import check_fusion, check_rounding
 from regfit.verify.induction import run_both
 from regfit.verify.obligations import check_effects, check_hints, check_loads, check_skeleton
 from regfit.verify.program import Program
@@ -78,6 +78,7 @@ def _prove_body(original: Program, rewritten: Program, space: range) -> None:
         check_hints(old_run, new_run)
     check_asynchronous(runs, flow)
     check_fusion(runs)
+    check_rounding(runs)
 
 
 def _kernel(module: Module, name: str, role: str) -> Function:
