@@ -14,7 +14,7 @@ import typer
 from benchmarks.errors import BenchmarkError, exit_on_error
 from benchmarks.extract import kernel_ptx
 from benchmarks.options import Only
-from benchmarks.suite import ARCH, BUDGETS, DEFAULT_FOLDER, SUITE, SuiteKernel, select
+from benchmarks.suite import BUDGETS, DEFAULT_FOLDER, FULL_SUITE, SuiteKernel, select
 from regfit import Budget, RegfitError
 from regfit.hardware import architecture
 from regfit.ptx.reader import parse_module
@@ -23,10 +23,11 @@ from regfit.search.climb import Climb
 from regfit.search.composition import compose
 from regfit.search.goal import goal_for
 from regfit.search.subject import Subject
-from regfit.toolchain import find_tool
+from regfit.toolchain import Usage, find_tool
 
 PASSES = ("sink", "remat", "schedule", "prefetch", "demote", "fence", "smem-spilling")
 REPEATS = 5
+AS_SHIPPED = "shipped"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def main(
     only: Only = "*",
 ) -> None:
     with exit_on_error(RegfitError):
-        chosen = [kernel for kernel in select(only) if kernel.name in SUITE]
+        chosen = select(only, FULL_SUITE)
         if build:
             for kernel in chosen:
                 _build(kernel, kernel_ptx(kernel, kernels), folder / kernel.name)
@@ -59,29 +60,34 @@ def main(
 def _build(kernel: SuiteKernel, ptx: str, folder: Path) -> None:
     print(f"building {kernel.name}", file=sys.stderr)
     module = parse_module(ptx, kernel.name)
-    assembler = Assembler(find_tool("ptxas"), architecture(ARCH), (), kernel.name)
+    assembler = Assembler(find_tool("ptxas"), architecture(kernel.arch), (), kernel.name)
     default = assembler(ptx)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "default.cubin").write_bytes(default.cubin)
-    for budget in (budget for budget in BUDGETS if budget < default.kernels[kernel.entry].registers):
+    for stem, budget in _budgets(kernel, default.kernels[kernel.entry]):
         subject = Subject(module, kernel.entry, assembler)
         with ThreadPoolExecutor() as pool:
-            climb = Climb(
-                subject,
-                goal_for(subject, Budget(budget, kernel.threads, allow_spills=True)),
-                pool,
-                lambda *_: None,
-            )
+            climb = Climb(subject, goal_for(subject, budget), pool, lambda *_: None)
             climb.run()
             pick = compose(module, assembler, [climb]).picks[climb]
+        if pick is None:
+            continue
         rows = []
-        for number, trial in enumerate(climb.trials):
-            (folder / f"{budget}-{number}.cubin").write_bytes(subject.assemble(trial.recipe).cubin)
+        for number, trial in enumerate(trial for trial in climb.trials if not trial.excess):
+            (folder / f"{stem}-{number}.cubin").write_bytes(subject.assemble(trial.recipe).cubin)
             figures = trial.figures
             rows.append(
                 Candidate(str(trial.recipe), figures.spill_bytes, figures.shared_bytes, trial is pick)
             )
-        (folder / f"{budget}.json").write_text(json.dumps([asdict(row) for row in rows], indent=1))
+        (folder / f"{stem}.json").write_text(json.dumps([asdict(row) for row in rows], indent=1))
+
+
+def _budgets(kernel: SuiteKernel, default: Usage) -> Iterator[tuple[str, Budget]]:
+    """The pairs of `benchmarks.speed`."""
+    launch = Budget(threads=kernel.threads, dynamic_smem=kernel.dynamic_smem, allow_spills=True)
+    if default.spill_store_bytes:
+        yield AS_SHIPPED, replace(launch, keep_occupancy=True)
+    yield from ((str(cap), replace(launch, registers=cap)) for cap in BUDGETS if cap < default.registers)
 
 
 def _time(kernel: SuiteKernel, folder: Path) -> Iterator[tuple[str, Pair]]:
@@ -89,7 +95,7 @@ def _time(kernel: SuiteKernel, folder: Path) -> Iterator[tuple[str, Pair]]:
     from benchmarks.harness import Harness
 
     harness = Harness(kernel, (folder / "default.cubin").read_bytes())
-    for path in filter(Path.exists, (folder / f"{budget}.json" for budget in BUDGETS)):
+    for path in filter(Path.exists, (folder / f"{stem}.json" for stem in (AS_SHIPPED, *BUDGETS))):
         rows = [Candidate(**fields) for fields in json.loads(path.read_text())]
         cubins = {row.recipe: (folder / f"{path.stem}-{n}.cubin").read_bytes() for n, row in enumerate(rows)}
         measured = harness.measure(cubins, REPEATS)
@@ -97,7 +103,7 @@ def _time(kernel: SuiteKernel, folder: Path) -> Iterator[tuple[str, Pair]]:
             raise BenchmarkError(f"{kernel.name} gives another result after {wrong[0]}")
         rows = [replace(row, milliseconds=measured[row.recipe].milliseconds) for row in rows]
         path.write_text(json.dumps([asdict(row) for row in rows], indent=1))
-        yield f"{kernel.name} at {path.stem}", rows
+        yield f"{kernel.name}, {path.stem}", rows
 
 
 def _report(pairs: dict[str, Pair]) -> None:
