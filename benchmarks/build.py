@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import regfit
@@ -12,7 +13,7 @@ from benchmarks.knobs import ALL_KNOBS, PLAIN_CAP, Knobs
 from benchmarks.manifest import BuiltBudget, BuiltKernel, Variant, manifest_to_extend
 from benchmarks.suite import BUDGETS, SuiteKernel
 from regfit.hardware import cap_for_bounds, occupancy
-from regfit.toolchain import AssemblyError, Tool, assemble, find_tool
+from regfit.toolchain import AssemblyError, Tool, Usage, assemble, find_tool
 
 Outcome = Variant | str
 """A variant within its budget, or the reason why there is none."""
@@ -34,6 +35,14 @@ def build(kernels: Sequence[SuiteKernel], sources: Path, folder: Path) -> None:
             manifest_to_extend(folder, version, names).including(built).write(folder)
 
 
+def requests_for(kernel: SuiteKernel, default: Usage) -> Iterator[regfit.Budget]:
+    """What `fit` is asked for in each of this kernel's pairs."""
+    launch = regfit.Budget(threads=kernel.threads, dynamic_smem=kernel.dynamic_smem, allow_spills=True)
+    if default.spill_store_bytes or default.spill_load_bytes:
+        yield replace(launch, keep_occupancy=True)
+    yield from (replace(launch, registers=cap) for cap in BUDGETS if cap < default.registers)
+
+
 class KernelBuilder:
     """Writes one kernel's files under `folder / kernel.name`."""
 
@@ -49,8 +58,7 @@ class KernelBuilder:
 
     def build(self, pool: Executor) -> BuiltKernel:
         default = self.variant("default", "default", self.ptx, ())
-        rows = [self.row(self.present_cap(), pool, as_shipped=True)] if default.spills else []
-        rows += [self.row(budget, pool) for budget in BUDGETS if budget < default.registers]
+        rows = [self.row(request, pool) for request in requests_for(self.kernel, self.original)]
         return BuiltKernel(self.kernel.name, default, tuple(rows))
 
     def present_cap(self) -> int:
@@ -59,22 +67,23 @@ class KernelBuilder:
         now = occupancy(kernel.arch, kernel.threads, usage.registers, usage.shared_bytes, kernel.dynamic_smem)
         return cap_for_bounds(kernel.arch, kernel.threads, now.blocks_per_sm)
 
-    def row(self, budget: int, pool: Executor, *, as_shipped: bool = False) -> BuiltBudget:
+    def row(self, request: regfit.Budget, pool: Executor) -> BuiltBudget:
+        budget = request.registers or self.present_cap()
         # ptxas refuses to spill to shared memory in a kernel that has a dynamic region.
         settings = [knobs for knobs in ALL_KNOBS if not (knobs.shared_spills and self.kernel.dynamic_smem)]
         by_knobs = dict(zip(settings, pool.map(lambda k: self.baseline(k, budget), settings), strict=True))
         baselines = [outcome for outcome in by_knobs.values() if isinstance(outcome, Variant)]
-        if as_shipped:
+        if request.keep_occupancy:
             baselines.append(self.variant("none", f"{budget}-none", self.ptx, ()))
         plain = by_knobs[PLAIN_CAP]
         # `fit` spreads its own search over the cores.
-        fitted = self.fitted(budget, as_shipped)
+        fitted = self.fitted(budget, request)
         return BuiltBudget(
             budget,
             tuple(baselines),
             plain_cap_spills=isinstance(plain, Variant) and plain.spills,
             fitted=fitted if isinstance(fitted, Variant) else None,
-            as_shipped=as_shipped,
+            as_shipped=request.keep_occupancy,
             why_no_baseline=None if baselines else str(plain),
             why_not_fitted=fitted if isinstance(fitted, str) else None,
         )
@@ -87,16 +96,16 @@ class KernelBuilder:
         except AssemblyError as refusal:
             return refusal.problem
 
-    def fitted(self, budget: int, as_shipped: bool) -> Outcome:
+    def fitted(self, budget: int, request: regfit.Budget) -> Outcome:
         try:
             result = regfit.fit(
                 self.source,
-                registers=None if as_shipped else budget,
-                keep_occupancy=as_shipped,
-                threads=self.kernel.threads,
-                dynamic_smem=self.kernel.dynamic_smem,
+                registers=request.registers,
+                keep_occupancy=request.keep_occupancy,
+                threads=request.threads,
+                dynamic_smem=request.dynamic_smem,
                 arch=self.kernel.arch,
-                allow_spills=True,
+                allow_spills=request.allow_spills,
             )
         except AssemblyError as refusal:
             return refusal.problem

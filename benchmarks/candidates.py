@@ -11,11 +11,12 @@ from typing import Annotated
 
 import typer
 
+from benchmarks.build import requests_for
 from benchmarks.errors import BenchmarkError, exit_on_error
 from benchmarks.extract import kernel_ptx
 from benchmarks.options import Only
 from benchmarks.suite import BUDGETS, DEFAULT_FOLDER, FULL_SUITE, SuiteKernel, select
-from regfit import Budget, RegfitError
+from regfit import RegfitError
 from regfit.hardware import architecture
 from regfit.ptx.reader import parse_module
 from regfit.search.assembler import Assembler
@@ -23,7 +24,7 @@ from regfit.search.climb import Climb
 from regfit.search.composition import compose
 from regfit.search.goal import goal_for
 from regfit.search.subject import Subject
-from regfit.toolchain import Usage, find_tool
+from regfit.toolchain import find_tool
 
 PASSES = ("sink", "remat", "schedule", "prefetch", "demote", "fence", "smem-spilling")
 REPEATS = 5
@@ -64,10 +65,11 @@ def _build(kernel: SuiteKernel, ptx: str, folder: Path) -> None:
     default = assembler(ptx)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "default.cubin").write_bytes(default.cubin)
-    for stem, budget in _budgets(kernel, default.kernels[kernel.entry]):
+    for request in requests_for(kernel, default.kernels[kernel.entry]):
+        stem = request.registers or AS_SHIPPED
         subject = Subject(module, kernel.entry, assembler)
         with ThreadPoolExecutor() as pool:
-            climb = Climb(subject, goal_for(subject, budget), pool, lambda *_: None)
+            climb = Climb(subject, goal_for(subject, request), pool, lambda *_: None)
             climb.run()
             pick = compose(module, assembler, [climb]).picks[climb]
         if pick is None:
@@ -80,14 +82,6 @@ def _build(kernel: SuiteKernel, ptx: str, folder: Path) -> None:
                 Candidate(str(trial.recipe), figures.spill_bytes, figures.shared_bytes, trial is pick)
             )
         (folder / f"{stem}.json").write_text(json.dumps([asdict(row) for row in rows], indent=1))
-
-
-def _budgets(kernel: SuiteKernel, default: Usage) -> Iterator[tuple[str, Budget]]:
-    """The pairs of `benchmarks.speed`."""
-    launch = Budget(threads=kernel.threads, dynamic_smem=kernel.dynamic_smem, allow_spills=True)
-    if default.spill_store_bytes:
-        yield AS_SHIPPED, replace(launch, keep_occupancy=True)
-    yield from ((str(cap), replace(launch, registers=cap)) for cap in BUDGETS if cap < default.registers)
 
 
 def _time(kernel: SuiteKernel, folder: Path) -> Iterator[tuple[str, Pair]]:
