@@ -68,17 +68,18 @@ class Rounding:
 
     def differences(self, variant: Trace, statements: Collection[int]) -> Iterator[int]:
         """Those of the statements whose machine code does other arithmetic than the original's."""
-        forms = self._forms(variant, statements)
+        forms = self._forms(self._arithmetic(variant), statements)
         return (leader for leader, old, new in forms if not self._is_same(leader, old, new))
 
     def differences_of_bodies(
-        self, general: Trace, second: Trace, statements: Collection[int]
+        self, general_body: Trace, second_body: Trace, statements: Collection[int]
     ) -> Iterator[int]:
         """The same for a kernel with a second body, whose loops and branches ptxas may have settled.
 
         `expect` has hidden the operands that ptxas might learn, so nothing that is missing there was folded.
         If the original folded any, the general body has more approximate instructions than it.
         """
+        general, second = self._arithmetic(general_body), self._arithmetic(second_body)
         for leader, old, new in self._forms(general, statements):
             if leader not in self._approximate and not self._is_same(leader, old, new):
                 yield leader
@@ -113,10 +114,9 @@ class Rounding:
         folding = Folding(self._values)
         return {at for at, op in self._approximate.items() if folding.exposed(op)}
 
-    def _forms(self, variant: Trace, statements: Collection[int]) -> Iterator[tuple[int, Forms, Forms]]:
+    def _forms(self, theirs: Arithmetic, statements: Collection[int]) -> Iterator[tuple[int, Forms, Forms]]:
         """For each statement, the original's and the variant's."""
-        ours, theirs = self._arithmetic_of_original, self._arithmetic(variant)
-        leaders = set(map(self._leader, statements))
+        ours, leaders = self._arithmetic_of_original, set(map(self._leader, statements))
         for leader in sorted(leaders):
             old, new = (Counter(self._form(leader, o, leaders) for o in s[leader]) for s in (ours, theirs))
             yield leader, old, new

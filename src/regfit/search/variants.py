@@ -4,7 +4,7 @@ from regfit.ptx.code import Code
 from regfit.ptx.emitting import emit_into
 from regfit.ptx.lowering import lower
 from regfit.ptx.syntax import Module
-from regfit.rewrite.base import CodePass, Pass, TextPass
+from regfit.rewrite.base import CodePass, Pass, StructurePass, TextPass
 from regfit.search.recipe import Recipe
 from regfit.verify import verify
 
@@ -15,6 +15,8 @@ class Variants:
         self.kernel = kernel
         self._modules: dict[tuple[Pass, ...], Module] = {(): module}
         self._codes: dict[tuple[Pass, ...], Code] = {}
+        self._emitted: tuple[tuple[Pass, ...], Module] = (), module
+        """The latest only: a variant is assembled, proved and traced in a row, and all would fill memory."""
 
     def module(self, recipe: Recipe) -> Module:
         """Not yet verified."""
@@ -57,9 +59,14 @@ class Variants:
         if isinstance(last, CodePass):
             while earlier and isinstance(earlier[-1], CodePass):
                 earlier.pop()
-            return emit_into(self._module(tuple(earlier)), self._code(passes))
+            if self._emitted[0] != passes:
+                self._emitted = passes, emit_into(self._module(tuple(earlier)), self._code(passes))
+            return self._emitted[1]
         module = self._module(tuple(earlier))
-        return last.apply(module, self.kernel) if isinstance(last, TextPass) else module
+        module = last.apply(module, self.kernel) if isinstance(last, TextPass) else module
+        if isinstance(last, StructurePass):
+            self._modules[passes] = module
+        return module
 
     def _code(self, passes: tuple[Pass, ...]) -> Code:
         if passes not in self._codes:

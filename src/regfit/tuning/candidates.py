@@ -243,7 +243,7 @@ class Builder:
 
     def _can_expect(self, expect: Expect) -> bool:
         try:
-            self.kernel.variants.code(self.kernel.pinned.then(expect))
+            self.kernel.variants.module(self.kernel.pinned.then(expect))
         except InputError:
             return False
         return True

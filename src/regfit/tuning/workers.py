@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Protocol
 
+from regfit.collecting import collecting_seldom
 from regfit.errors import RegfitError, ToolError
 from regfit.toolchain import stop_tools
 from regfit.toolchain.scratch import scratch_folder
@@ -140,5 +141,5 @@ def _end(*_: object) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, _end)
     os.nice(_NICENESS)  # the process that queues timed launches must not wait for a core
-    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+    with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), collecting_seldom():
         _work(sys.stdin.buffer, sys.stdout.buffer)
