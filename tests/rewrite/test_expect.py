@@ -1,12 +1,13 @@
 """A second body for the launches that are expected. Every launch must give what it gave before."""
 
 import math
-import random
 import re
 import struct
+from collections import Counter
 
 import numpy as np
 import pytest
+from support.divisions import THREADS, dividends, dividing, divisors
 from support.interpreter import assert_same_results
 from support.kernels import HEADER
 from support.machine import instructions_of
@@ -74,24 +75,25 @@ def test_only_the_general_body_reads_what_is_expected(specialised):
 
 @pytest.mark.parametrize("type_name", ["u32", "s32", "u64", "s64"])
 def test_a_known_divisor_gives_the_same_quotients_and_remainders(type_name):
-    bits, generator = int(type_name[1:]), random.Random(type_name)
-    text = f"""{HEADER}.visible .entry k(.param .u64 data, .param .{type_name} divisor) {{
-        .reg .b32 %t; .reg .b64 %a<2>; .reg .b{bits} %n<4>;
-        ld.param.u64 %a0, [data]; mov.u32 %t, %tid.x; mad.wide.u32 %a1, %t, {bits // 8}, %a0;
-        ld.param.{type_name} %n0, [divisor]; ld.global.b{bits} %n1, [%a1];
-        div.{type_name} %n2, %n1, %n0; rem.{type_name} %n3, %n1, %n0;
-        st.global.b{bits} [%a1+512], %n2; st.global.b{bits} [%a1+1024], %n3; ret; }}"""
-    top = 2 ** (bits - (type_name[0] == "s"))
-    for divisor in (1, 2, 3, 7, 224, 256, 641, top // 2, top // 2 + 1, top - 1, generator.randrange(1, top)):
+    bits = int(type_name[1:])
+    text = dividing(type_name, f"ld.param.{type_name} %d, [divisor];")
+    for divisor in divisors(bits):
         variants, recipe = Variants(parse_module(text), "k"), Recipe.parse(f"v1: expect(1={divisor})")
         variants.prove(recipe)
-        assert variants.module(recipe).text.count(f"div.{type_name}") == 1
-        edges = (0, divisor, top, top // divisor * divisor, generator.randrange(top) // divisor * divisor)
-        numbers = [
-            (sign * edge + step) % 2**bits for edge in edges for sign in (1, -1) for step in (-1, 0, 1)
-        ]
-        arguments = [np.array([*numbers, *[0] * 400], f"uint{bits}"), divisor.to_bytes(bits // 8, "little")]
-        assert_same_results(text, variants.module(recipe).text, arguments, block=(len(numbers), 1, 1))
+        is_positive = 0 < divisor < 2 ** (bits - (type_name[0] == "s"))
+        assert variants.module(recipe).text.count(f"div.{type_name}") == 2 - is_positive
+        arguments = [dividends(bits, divisor), divisor.to_bytes(bits // 8, "little")]
+        assert_same_results(text, variants.module(recipe).text, arguments, block=(THREADS, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("type_name", "divisor", "products", "shifts"),
+    [("s64", 1, 0, 0), ("s64", 32, 0, 3), ("u32", 32, 0, 1), ("u32", 10, 1, 1), ("u32", 7, 1, 2)],
+)
+def test_a_known_divisor_takes_the_shortest_way(rewrite, type_name, divisor, products, shifts):
+    module = parse_module(dividing(type_name, f"ld.param.{type_name} %d, [divisor];"))
+    names = Counter(opcode[:-4] for opcode in rewrite(module, f"expect(1={divisor})").opcodes)
+    assert (names["mul.hi"], names["shr"]) == (2 * products, 2 * shifts)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.divisions import THREADS, dividends, dividing, divisors
 from support.frames import COHERENT, COPIES, moved_frames
 from support.kernels import HEADER, entry, ring
 from support.random_kernels import random_kernel
@@ -37,6 +38,7 @@ RECIPES = [
     "demote(target=20, threads={threads}, room=4096, padded)",
     "demote(target=16, threads={threads}, room=40960, behind=4)",
     "fence(spacing=6)",
+    "no-allocate",
     "sink(target=24); remat(target=24); remat(target=24, loads, floats, factors); schedule(target=24); "
     "prefetch(ahead=4); demote(target=18, threads={threads}, room=40960, padded); fence(spacing=24)",
 ]
@@ -163,6 +165,25 @@ def test_both_bodies_of_a_specialised_kernel_give_the_same_bits(flags):
             module.get_function("patches")((5,), (threads,), (image, columns, geometry, np.int32(count)))
             results.append(columns.get().tobytes())
         assert results[0] == results[1] and any(results[0])
+
+
+@pytest.mark.parametrize("type_name", ["u32", "s32", "u64", "s64"])
+def test_multiplying_gives_what_the_gpu_gets_by_dividing(type_name, ptxas):
+    cupy, bits = pytest.importorskip("cupy"), int(type_name[1:])
+    variants = Variants(parse_module(dividing(type_name, f"ld.param.{type_name} %d, [divisor];")), "k")
+
+    def results(steps, divisor):
+        (module := cupy.cuda.Module()).load(
+            assemble(ptxas, variants.module(Recipe.parse(f"v1: {steps}")).text, "sm_90").cubin
+        )
+        data = cupy.asarray(dividends(bits, divisor))
+        module.get_function("k")((1,), (THREADS,), (data, data.dtype.type(divisor)))
+        return data.get().tolist()
+
+    for divisor in divisors(bits):
+        expected = results("unchanged", divisor)
+        assert results("reciprocals", divisor) == expected, divisor
+        assert results(f"expect(1={divisor})", divisor) == expected, divisor
 
 
 def test_static_shared_memory_beyond_48_kib_launches(ptxas, tmp_path):

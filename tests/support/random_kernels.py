@@ -63,19 +63,23 @@ class RandomKernel:
         return {"arguments": arguments, "block": self.block, "grid": self.blocks}
 
 
-def random_kernel(seed, size=40, open_rounding=False, local_arrays=False, long_lives=False, narrow=False):
+def random_kernel(
+    seed, size=40, open_rounding=False, local_arrays=False, long_lives=False, narrow=False, divides=False
+):
     """`size` counts constructs, of about ten instructions each.
 
     With `open_rounding`, no sum or product has a rounding modifier, so the bits depend on what ptxas fuses.
     With `local_arrays`, about a third of the constructs use a stack frame such as nvcc makes.
     With `long_lives`, many values that could be computed again are made long before their uses.
     A `narrow` kernel has few variables, so that its first and last parts are short.
+    One that `divides` does so in loops, by numbers that they do not change.
     """
-    return _Writer(seed, open_rounding, local_arrays, long_lives, narrow).kernel(size)
+    return _Writer(seed, open_rounding, local_arrays, long_lives, narrow, divides).kernel(size)
 
 
 class _Writer:
-    def __init__(self, seed, open_rounding, local_arrays, long_lives, narrow):
+    def __init__(self, seed, open_rounding, local_arrays, long_lives, narrow, divides):
+        self.divides = divides
         self.open_rounding, self.long_lives, self.narrow = open_rounding, long_lives, narrow
         self.random = random.Random(seed)
         self.name = f"random_{seed}"
@@ -235,6 +239,8 @@ class _Writer:
             weights |= {self.barrier: 1.5, self.shuffle: 1.5}
         if self.uniform and self.may_nest:
             weights[self.hoisted_table] = 1
+        if self.divides and self.may_nest:
+            weights[self.divisions] = 15
         if self.open_rounding:
             weights |= {self.expression: 14, self.halves: 1}
         elif self.depth == 0 and self.read_once:
@@ -627,6 +633,19 @@ class _Writer:
                     "r", "add.s32", self.compute("r", "ld.global.u32", f"[{address}]"), counter
                 )
                 self.emit(f"st.global.u32 [{address}], {self.compute('r', 'xor.b32', total, self.pick('r'))}")
+
+        self.loop(each_trip)
+
+    def divisions(self):
+        """By a number of any length, which may be zero or negative. The checker wants no operand unset."""
+        compute = self.compute
+        first, second = (compute("d", "ld.global.nc.u64", f"[{self.source}+{at}]") for at in (8, 16))
+        divisor = compute("d", "shr.s64", first, compute("r", "and.b32", self.index, 63))
+
+        def each_trip(counter):
+            dividend = compute("d", "mad.wide.u32", counter, 2654435761, second)
+            for opcode in self.random.sample(["div.u64", "div.s64", "rem.u64", "rem.s64"], 2):
+                self.absorb(compute("d", opcode, dividend, divisor), "d")
 
         self.loop(each_trip)
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support.kernels import HEADER, TABLE, entry
 
+from regfit.budget import Budget
 from regfit.errors import InputError
 from regfit.hardware import architecture
 from regfit.measure.hazards import Unreplayable
@@ -20,7 +21,8 @@ from regfit.measure.process import Image
 from regfit.ptx.declarations import parse_declaration
 from regfit.ptx.reader import parse_module
 from regfit.rewrite.expect import Expect
-from regfit.search.space import Point
+from regfit.search.goal import goal_for
+from regfit.search.space import Point, Space
 from regfit.search.variants import Variants
 from regfit.toolchain import assemble, compile_to_ptx, find_tool
 from regfit.tuning.candidates import Builder, Job, Stage
@@ -143,6 +145,28 @@ def test_nothing_unproved_is_handed_over(problem_of, monkeypatch):
 
     monkeypatch.setattr(Variants, "prove", refuse)
     assert not [*Builder(problem_of(shape(256))).build(Job(Stage.KNOBS, 40))]
+
+
+def test_code_that_a_simpler_recipe_has_given_is_not_checked_again(problem_of, monkeypatch):
+    def built(cap, before=()):
+        builder = Builder(problem_of(shape(256)))
+        builder.simplest = {candidate.code: candidate.complexity for candidate in before}
+        return [*builder.build(Job(Stage.KNOBS, cap))]
+
+    first = sorted(built(40), key=lambda candidate: candidate.complexity, reverse=True)
+    assert {c.code for c in built(40, [replace(c, narrows=True) for c in first])} == {c.code for c in first}
+    monkeypatch.delattr(Variants, "prove")
+    assert first and not built(40, first)
+
+
+@pytest.mark.parametrize("cap", [None, 40])
+def test_passes_for_speed_are_tried_by_tune_alone(problem_of, ptx, cap):
+    builder = Builder(problem_of(shape(256), ptx.replace("\tst.f32", "\tst.global.f32")))
+    recipes = [str(candidate.recipe) for candidate in builder.build(Job(Stage.SPEED, cap))]
+    assert "v1: no-allocate" + "; bounds(registers=40)" * bool(cap) in recipes
+    untimed = Space(builder.kernel, goal_for(builder.kernel, Budget(registers=40)))
+    points = [*untimed.seeds(), *untimed.near(Point())]
+    assert points and not any(step.is_for_speed for point in points for step in point.steps)
 
 
 def test_relocatable_candidates_are_linked(problem_of):

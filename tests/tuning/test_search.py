@@ -174,6 +174,7 @@ def test_the_best_set_of_values_gets_every_cap_and_the_rewrites():
         return [*dict.fromkeys(job.cap for job in jobs if job.point.expect.values == values)]
 
     assert (caps(Stage.KNOBS, few), caps(Stage.KNOBS, many)) == ([128, 64, 255, 32], [128, 64])
+    assert caps(Stage.SPEED, many) == [None, 128, 64]
     assert (caps(Stage.SEEDS, few), caps(Stage.SEEDS, many)) == ([64], [])
 
 

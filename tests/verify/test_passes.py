@@ -18,6 +18,7 @@ WIDE = {"size": 10}
 SMALL = {"size": 10, "narrow": True}
 HELD = {"size": 6, "narrow": True, "long_lives": True}
 FLOATS, INTEGERS = HELD | {"having": "held_floats"}, HELD | {"having": "held_integers"}
+DIVIDING = SMALL | {"divides": True, "having": "divisions"}
 OPEN = {"size": 6, "narrow": True, "open_rounding": True}
 FRAMES = {"size": 5, "narrow": True, "local_arrays": True}
 EVERYTHING = (
@@ -48,6 +49,9 @@ CASES = {
         BOUNDS,
     ),
     "expect": (SMALL, "expect(blockDim.x={threads})", "unchanged"),
+    "reciprocals": (DIVIDING, "reciprocals", "unchanged"),
+    "reciprocals-everything": (DIVIDING, f"reciprocals; {EVERYTHING}; no-allocate; {BOUNDS}", BOUNDS),
+    "no-allocate": (SMALL, "no-allocate", "unchanged"),
     "fence": (SMALL, "fence(spacing=6)", "unchanged"),
     "bounds": (OPEN, "bounds(registers=32, threads={threads}, blocks=2)", "unchanged"),
     "smem-spilling": (OPEN, "smem-spilling", "unchanged"),

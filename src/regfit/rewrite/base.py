@@ -40,6 +40,9 @@ class Constraints(NamedTuple):
 class CodePass(Pass, ABC):
     """Changes instructions."""
 
+    is_for_speed: ClassVar[bool] = False
+    """It saves no registers and must be timed, so `tune` tries it and `fit` does not."""
+
     @classmethod
     def candidates(cls, constraints: Constraints) -> Sequence[Self]:
         """The settings for the search to try, the best guess first. From there it steps to nearby values.

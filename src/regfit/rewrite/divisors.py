@@ -67,13 +67,21 @@ def _by_multiplying(op: Op, divisor: int, builder: OpBuilder) -> Op:
         return builder.compute(f"{name}.{type_name}", f"b{bits}", left, right)
 
     dividend = builder.compute(f"mov.b{bits}", f"b{bits}", op.operands[1])
-    if type_name[0] == "s":
-        power = max(power, 1)
+    if divisor == 1:
+        quotient = dividend
+    elif type_name[0] == "s" and divisor == 2**power:
+        sign = compute("shr", dividend, Literal.of(bits - 1))
+        bias = builder.compute(f"shr.u{bits}", f"b{bits}", sign, Literal.of(bits - power))
+        quotient = compute("shr", compute("add", dividend, bias), Literal.of(power))
+    elif type_name[0] == "s":
         high = compute("mul.hi", dividend, Literal.of(2 ** (bits + power - 1) // divisor + 1 - 2**bits))
         floor = compute("shr", compute("add", high, dividend), Literal.of(power - 1))
         quotient = compute("sub", floor, compute("shr", dividend, Literal.of(bits - 1)))
     elif divisor == 2**power:
         quotient = compute("shr", dividend, Literal.of(power))
+    elif -(2 ** (bits + power - 1)) % divisor <= 2 ** (power - 1):  # a multiplier that fits is exact enough
+        high = compute("mul.hi", dividend, Literal.of(2 ** (bits + power - 1) // divisor + 1))
+        quotient = compute("shr", high, Literal.of(power - 1))
     else:
         high = compute("mul.hi", dividend, Literal.of(2**bits * (2**power - divisor) // divisor + 1))
         half = compute("shr", compute("sub", dividend, high), Literal.of(1))

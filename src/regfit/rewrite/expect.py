@@ -32,6 +32,7 @@ from regfit.rewrite.divisors import without_divisions
 from regfit.rewrite.expectations import Expectation, parameter_loads, resolve
 from regfit.rewrite.folding import Folding
 from regfit.rewrite.op_builder import OpBuilder
+from regfit.rewrite.remainder_loops import unrolling_remainders
 
 _WORD_COPIES = ("mov.u32", "mov.s32", "mov.b32")
 SPECIALISED = 1 << 40
@@ -153,7 +154,8 @@ class _Specialisation:
                 opcode = f"mov.b{values.registers[source].bits}"
                 self._builder.add(Op(opcode, copy, self._opaque(source), location=self._builder.location))
             blocks.append([*self._builder.take(), *branch])
-        return self._code.with_blocks(blocks, self._builder.registers)
+        code = self._code.with_blocks(blocks, self._builder.registers)
+        return replace(code, texts=unrolling_remainders(self._code, fresh))
 
     def _copies_outside_loops(
         self, values: Values, exposed: dict[Op, set[int]]

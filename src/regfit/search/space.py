@@ -102,7 +102,9 @@ class Point:
 
 
 class Space:
-    def __init__(self, kernel: IsolatedKernel, goal: Goal, moves: FrameMoves | None = None) -> None:
+    def __init__(
+        self, kernel: IsolatedKernel, goal: Goal, moves: FrameMoves | None = None, is_timed: bool = False
+    ) -> None:
         self.kernel = kernel
         self.goal = goal
         self.moves = moves or FrameMoves(kernel)
@@ -116,7 +118,9 @@ class Space:
         self._plain_loads = PlainLoads.NONE
         constraints = Constraints(goal.arch, goal.registers, goal.threads, goal.blocks)
         listed = {kind: kind.candidates(constraints) for kind in PASSES if issubclass(kind, CodePass)}
-        self._candidates = {kind: steps for kind, steps in listed.items() if steps}
+        self._candidates = {
+            kind: steps for kind, steps in listed.items() if steps and (is_timed or not kind.is_for_speed)
+        }
 
     def avoiding(self, point: Point, hazard: Hazard) -> Point | None:
         """The same point, with the freedom taken from ptxas that it used unsafely."""
@@ -152,7 +156,11 @@ class Space:
         if self.has_room:
             yield self._with_first(Point(margin=self._first_margin, guards_slots=guards), Prefetch)
         others = (kind for kind in self._candidates if kind not in (Immediates, Prefetch, Fence))
-        yield from (self._with_first(Point(), kind) for kind in others)
+        yield from (self._with_first(Point(), kind) for kind in others if not kind.is_for_speed)
+
+    def speed_ups(self, point: Point) -> Iterator[Point]:
+        """With each pass that is for speed alone."""
+        return (self._with_first(point, kind) for kind in self._candidates if kind.is_for_speed)
 
     def _with_first(self, point: Point, kind: type[CodePass]) -> Point:
         return point.with_step(kind, self._candidates[kind][0])

@@ -124,6 +124,7 @@ class Problem:
 class Stage(Enum):
     UNCAPPED = "uncapped"
     KNOBS = "knobs"
+    SPEED = "speed"
     SEEDS = "seeds"
     NEAR = "near"
     FAR = "far"
@@ -134,7 +135,7 @@ class Job:
     stage: Stage
     cap: int | None = None
     point: Point | None = None
-    """For NEAR and FAR, where to look around. Otherwise, what is expected and how the frame moves."""
+    """For SPEED, NEAR and FAR, where to look around. Otherwise, what is expected and how the frame moves."""
     part: int = 0
     parts: int = 1
     """The job is to build one of this many slices of the stage."""
@@ -175,6 +176,13 @@ class Candidate:
         size = len(self.recipe.passes), len(self.recipe.expected)
         return self.narrows, self.is_rewritten, needs_recipe, *size, self.cap or 0
 
+    def is_simplest(self, others: "Simplest") -> bool:
+        return self.code not in others or self.complexity < others[self.code]
+
+
+Simplest = dict[bytes, tuple[int, ...]]
+"""By machine code, the complexity of the simplest candidate that has given it."""
+
 
 def code_digest(cubin: bytes, name: str) -> bytes:
     registers = next(k.registers for k in read_cubin(cubin).kernels if k.routine.symbol == name)
@@ -184,6 +192,8 @@ def code_digest(cubin: bytes, name: str) -> bytes:
 class Builder:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self.simplest: Simplest = {}
+        """What the search has been given so far, by any builder."""
         self._spaces: dict[tuple[int, bool], Space] = {}
         self._built: set[tuple[Recipe, bool]] = set()
 
@@ -218,7 +228,8 @@ class Builder:
             # Slots are sized for the largest block, but must not cost the timed launch a resident block.
             room = shared_room(problem.device, max(problem.blocks(goal.registers, static), 1))
             room -= static + problem.shape.dynamic_shared_bytes
-            space = Space(self.kernel, replace(goal, room=max(min(goal.room, room), 0)), self._moves)
+            within = replace(goal, room=max(min(goal.room, room), 0))
+            space = Space(self.kernel, within, self._moves, is_timed=True)
             # A frame may be worth resident blocks.
             space.frames = space.moves.worth_timing(goal, problem.shape.threads, (space.goal.room, goal.room))
             is_smaller = problem.shape.threads < goal.largest_block and not goal.expect and space.has_room
@@ -260,6 +271,8 @@ class Builder:
                 return [replace(point, frame=frame) for frame in (None, *space.frames)]
             case Stage.KNOBS:
                 return [*map(Point, space.frames), *space.knobs()]
+            case Stage.SPEED:
+                return [*space.speed_ups(replace(point, is_uncapped=not job.cap))]
             case Stage.SEEDS:
                 return [replace(seed, frame=point.frame, expect=point.expect) for seed in space.seeds()]
             case Stage.NEAR:
@@ -283,14 +296,18 @@ class Builder:
             return None
         if job.cap and figures.misses(space.goal):  # a build would refuse its rule
             return None
-        if recipe.passes and (hazard := variant.hazard(assembly)):
-            return hazard
         if not (cubin := self.problem.loadable(assembly.cubin)):
             return None
         attribute = self._attribute(recipe, assembly.cubin)
         code = code_digest(cubin, kernel.name)
         ptx = kernel.variants.module(recipe).text if recipe.expected and not self.problem.expect else ""
-        return Candidate(recipe, job.cap, point, figures, attribute, code, cubin, job.narrows, ptx)
+        candidate = Candidate(recipe, job.cap, point, figures, attribute, code, cubin, job.narrows, ptx)
+        # Checking takes longer than building, and most caps and passes give code that has been seen.
+        if not candidate.is_simplest(self.simplest):
+            return None
+        if recipe.passes and (hazard := variant.hazard(assembly)):
+            return hazard
+        return candidate
 
     def _attribute(self, recipe: Recipe, cubin: bytes) -> str | None:
         if len(recipe.passes) != 1 or not isinstance(bounds := recipe.passes[0], Bounds):

@@ -24,7 +24,7 @@ TABLE_REPEATS = 7
 MOST_ALTERNATIVES = 6
 FIRST_STEPS = 2
 """At how many occupancy steps every set of values is tried. Only the best set is at the others."""
-SEED_PARTS, FAR_PARTS = 5, 4
+SEED_PARTS, NEAR_PARTS, FAR_PARTS = 5, 4, 3
 # The share of the time by which each phase ends.
 _KNOBS_END, _CAPS_END, _SEEDS_END, _REFINEMENT_END, _HALVING_END = 0.45, 0.55, 0.72, 0.88, 0.95
 
@@ -68,6 +68,7 @@ class Search:
         first = [Job(Stage.UNCAPPED), *steps[:FIRST_STEPS]]
         knobs = [
             *(replace(job, point=point) for job in first for point in (None, *sets)),
+            *(replace(job, stage=Stage.SPEED, point=point) for job in first for point in (None, *sets[:1])),
             *steps[FIRST_STEPS:],
         ]
         self._run("trying ptxas's knobs" + " and expected values" * bool(sets), pool, knobs, _KNOBS_END)
@@ -161,8 +162,8 @@ class Search:
 
 def _around(leader: Trial) -> Iterator[Job]:
     cap, point, narrows = leader.candidate.cap, leader.candidate.point, leader.candidate.narrows
-    yield Job(Stage.NEAR, cap, point, narrows=narrows)
-    yield from (Job(Stage.FAR, cap, point, part, FAR_PARTS, narrows) for part in range(FAR_PARTS))
+    for stage, parts in ((Stage.NEAR, NEAR_PARTS), (Stage.FAR, FAR_PARTS)):
+        yield from (Job(stage, cap, point, part, parts, narrows) for part in range(parts))
 
 
 def _best_of_each_row(group: Sequence[Trial]) -> list[Trial]:

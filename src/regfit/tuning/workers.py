@@ -21,7 +21,7 @@ from regfit.collecting import collecting_seldom
 from regfit.errors import RegfitError, ToolError
 from regfit.toolchain import stop_tools
 from regfit.toolchain.scratch import scratch_folder
-from regfit.tuning.candidates import Builder, Candidate, Job, Problem
+from regfit.tuning.candidates import Builder, Candidate, Job, Problem, Simplest
 
 _MOST_WORKERS = 24
 _NICENESS = 10
@@ -53,6 +53,7 @@ class _Workers:
         self._jobs: queue.SimpleQueue[tuple[Job, float] | None] = queue.SimpleQueue()
         self._messages: queue.SimpleQueue[_Message] = queue.SimpleQueue()
         self._unfinished = 0
+        self._simplest: Simplest = {}
         self._workers: list[tuple[subprocess.Popen[bytes], threading.Thread]] = []
 
     def build(self, jobs: Sequence[Job], deadline: float) -> Iterator[Candidate]:
@@ -104,8 +105,10 @@ class _Workers:
             with process.stdin, process.stdout:
                 _send(process.stdin, self._problem)
                 for order in iter(self._jobs.get, None):
-                    _send(process.stdin, order)
+                    _send(process.stdin, (*order, self._simplest.copy()))
                     while (message := pickle.load(process.stdout)) is not None:
+                        if isinstance(message, Candidate) and message.is_simplest(self._simplest):
+                            self._simplest[message.code] = message.complexity
                         self._messages.put(message)
                     self._messages.put(None)
         except (OSError, EOFError, pickle.UnpicklingError):
@@ -120,7 +123,7 @@ def _send(pipe: IO[bytes], message: object) -> None:
 def _work(orders: IO[bytes], answers: IO[bytes]) -> None:
     builder = Builder(pickle.load(orders))
     while True:
-        job, deadline = pickle.load(orders)
+        job, deadline, builder.simplest = pickle.load(orders)
         candidates = builder.build(job)
         try:
             while time.monotonic() < deadline and (candidate := next(candidates, None)):

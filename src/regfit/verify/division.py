@@ -2,8 +2,8 @@
 
 For `2^(l-1) < d ≤ 2^l` and `0 < m·d - 2^k ≤ 2^(k-n)`, `⌊m·x / 2^k⌋` is `⌊x / d⌋` for every `x` below `2^n`.
 For a negative `x` down to `-2^n`, it is one less than the quotient rounded towards zero (Granlund and
-Montgomery, theorems 4.2 and 5.1). The multiplier has one bit more than a register, so its top bit is added
-separately.
+Montgomery, theorems 4.2 and 5.1). Where the multiplier needs one bit more than a register has, that bit is
+added separately. A power of two needs only a shift, before which a negative `x` gains `d - 1`.
 """
 
 import re
@@ -66,25 +66,23 @@ def multiplication(instruction: Instruction, divisor: int, name: str) -> str:
     operation, kind, bits = statement.name[:3], statement.name[4], int(statement.name[5:])
     x, high, part, q = (f"{name}{number}" for number in range(4))
     power, result = (divisor - 1).bit_length(), statement.operands[0]
-    if kind == "s":
-        shift = max(power, 1) - 1
-        multiplier = 2 ** (bits + shift) // divisor + 1
-        steps = [f"mul.hi.T {high}, {x}, {multiplier - 2**bits}", f"add.T {part}, {high}, {x}"]
-        steps += [
-            f"shr.T {part}, {part}, {shift}",
-            f"shr.T {high}, {x}, {bits - 1}",
-            f"sub.T {q}, {part}, {high}",
-        ]
-    elif divisor & divisor - 1:
+    short = 2 ** (bits + power - 1) // divisor + 1
+    if divisor == 1 or (kind == "u" and divisor.bit_count() == 1):
+        steps = [f"shr.T {q}, {x}, {power}"]
+    elif divisor.bit_count() == 1:
+        steps = [f"shr.T {high}, {x}, {bits - 1}", f"shr.u{bits} {high}, {high}, {bits - power}"]
+        steps += [f"add.T {part}, {x}, {high}", f"shr.T {q}, {part}, {power}"]
+    elif kind == "s":
+        steps = [f"mul.hi.T {high}, {x}, {short - 2**bits}", f"add.T {part}, {high}, {x}"]
+        steps += [f"shr.T {part}, {part}, {power - 1}", f"shr.T {high}, {x}, {bits - 1}"]
+        steps += [f"sub.T {q}, {part}, {high}"]
+    elif short * divisor - 2 ** (bits + power - 1) <= 2 ** (power - 1):
+        steps = [f"mul.hi.T {high}, {x}, {short}", f"shr.T {q}, {high}, {power - 1}"]
+    else:
         multiplier = 2 ** (bits + power) // divisor + 1
         steps = [f"mul.hi.T {high}, {x}, {multiplier - 2**bits}", f"sub.T {part}, {x}, {high}"]
-        steps += [
-            f"shr.T {part}, {part}, 1",
-            f"add.T {part}, {part}, {high}",
-            f"shr.T {q}, {part}, {power - 1}",
-        ]
-    else:
-        steps = [f"shr.T {q}, {x}, {power}"]
+        steps += [f"shr.T {part}, {part}, 1", f"add.T {part}, {part}, {high}"]
+        steps += [f"shr.T {q}, {part}, {power - 1}"]
     steps.append(f"mul.lo.T {part}, {q}, {divisor}")
     last = f"mov.b{bits} {result}, {q}" if operation == "div" else f"sub.{kind}{bits} {result}, {x}, {part}"
     middle = "; ".join(steps).replace(".T ", f".{kind}{bits} ")

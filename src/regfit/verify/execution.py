@@ -9,6 +9,7 @@ from regfit.verify.instructions import Access, Instruction
 from regfit.verify.labels import ends_block
 from regfit.verify.memory import Place, StoreName, Stores
 from regfit.verify.names import GLOBAL_MEMORY, SHARED_MEMORY
+from regfit.verify.reciprocals import offer_reciprocal
 from regfit.verify.rounding import Offer, Rounding
 from regfit.verify.terms import UNSET, Terms
 
@@ -128,7 +129,9 @@ class Run:
 
     def _compute(self, step: Step) -> int:
         if not self._is_rewritten:
-            return self._rounding.in_original(step.instruction, step.values)
+            value = self._rounding.in_original(step.instruction, step.values)
+            offer_reciprocal(self.terms, step.instruction.shape, step.values, value)
+            return value
         value, offer = self._rounding.in_rewrite(step.instruction, step.values)
         self.offers_taken += [(step.instruction, offer)] if offer else []
         return value

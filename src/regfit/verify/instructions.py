@@ -149,6 +149,8 @@ class Decoder:
         others = ",".join(operand.shape for index, operand in enumerate(operands) if index != place)
         name = instruction.statement.name
         name = name.replace(".nc", "", 1) if facts.effect is Effect.READ_ONLY_LOAD else name
+        # The hint changes neither the value stored nor who sees it when.
+        name = name.replace(".L1::no_allocate", "", 1) if facts.effect is Effect.STORE else name
         instruction.shape = f"{name} {others}"
         # A device function's parameter lies in local memory once its address is taken.
         space = "local" if facts.space == "param" and not self._is_kernel else facts.space

@@ -11,9 +11,16 @@ from regfit.verify.spelling import is_same, spelling
 from regfit.verify.unproved import Unproved, quote
 
 
-def check_skeleton(original: Program, rewritten: Program) -> None:
+def check_skeleton(original: Program, rewritten: Program, has_second_body: bool) -> None:
+    # The guard ends the first block, and branches past the second body.
+    second_body = range(1, original.blocks[0].successors[-1] if has_second_body else 0)
+    pragmas = [
+        (block, pragma)
+        for block, pragma in zip(original.pragma_blocks, original.pragmas, strict=True)
+        if block not in second_body or block in rewritten.pragma_blocks or pragma.arguments != '"nounroll"'
+    ]
     declarations = zip_longest(original.directives, rewritten.directives)
-    for old, new in (*declarations, *zip_longest(original.pragmas, rewritten.pragmas)):
+    for old, new in (*declarations, *zip_longest((pragma for _, pragma in pragmas), rewritten.pragmas)):
         if old is None or new is None or not is_same(old, new):
             raise Unproved(
                 f"the declarations and pragmas differ from the original's at {quote(new or old)}", old, new
@@ -29,7 +36,7 @@ def check_skeleton(original: Program, rewritten: Program) -> None:
             raise Unproved(f"the control flow differs from the original's{place}", *ends)
     if len(original.blocks) != len(rewritten.blocks):
         raise Unproved("the control flow differs from the original's at its end")
-    if original.pragma_blocks != rewritten.pragma_blocks:
+    if [block for block, _ in pragmas] != rewritten.pragma_blocks:
         raise Unproved("a .pragma has moved to another block")
 
 

@@ -84,6 +84,7 @@ def _prove(original: Module, rewritten: Module, kernel: str, reserved: range | N
     old_program = Program(old, before.declared)
     new_program = Program(new, surroundings.declared, old_program, surroundings.added_array(original))
     space = slot_space(new_program, reserved)
+    check_skeleton(old_program, new_program, has_second_body=original is not moved.module)
     taken = _prove_body(old_program, new_program, space, guarded)
     surroundings.check_layout(before, new_program.slots)
     if new_program.slots and new_program.slots.name == ".extern":
@@ -102,15 +103,16 @@ def _prove_callee(old: Function, new: Function, declared: set[str]) -> None:
     try:
         if not is_same(replace(old, body=[]), replace(new, body=[])):
             raise Unproved("its header differs")
-        _prove_body(Program(old, declared), Program(new, declared), range(0))
+        programs = Program(old, declared), Program(new, declared)
+        check_skeleton(*programs, has_second_body=False)
+        _prove_body(*programs, range(0))
     except Unproved as error:
         error.reason = f"{new.name}, which it uses, has changed: {error.reason}"
         raise
 
 
 def _prove_body(original: Program, rewritten: Program, space: range, guarded: int | None = None) -> range:
-    """`guarded` is the size of the blocks that take the second body."""
-    check_skeleton(original, rewritten)
+    """They have the same skeleton. `guarded` is the size of the blocks that take the second body."""
     promote_slots(rewritten)
     flow = Flow(original.blocks)
     settled: dict[int, int] = {}

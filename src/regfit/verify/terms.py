@@ -66,8 +66,13 @@ class Terms:
         if chosen == otherwise:
             return chosen
         value = self.apply("choice", (condition, chosen, otherwise))
-        self._choices[value] = condition, chosen, otherwise
+        if value != chosen:
+            self._choices[value] = condition, chosen, otherwise
         return value
+
+    def settle_choice(self, condition: int, chosen: int, otherwise: int) -> None:
+        """The caller has shown that `otherwise` equals `chosen` wherever the condition fails."""
+        self._values.setdefault(("choice", (condition, chosen, otherwise)), chosen)
 
     def sum(self, width: int, first: int, second: int, sign: int = 1) -> int:
         (constant, atoms), (other_constant, other_atoms) = self.form(first), self.form(second)
