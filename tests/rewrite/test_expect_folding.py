@@ -159,6 +159,16 @@ __global__ void fast(float* x, int n) {
 __global__ void rotary(float* x, int n) { ROW; EACH r[i] *= __sinf(threadIdx.x * __expf(-0.3f * i)); }
 __global__ void narrow(float* x, short n) { ROW; r[0] *= n; }
 __global__ void power(double* x, int n) { x[threadIdx.x] = pow(x[threadIdx.x * n], 1.5 + n); }
+__global__ void quotients(float* x, int n) { ROW; float s = 0; EACH s += __fdividef(r[i], r[i + 9]); *r = s; }
+__global__ void carried(float* x, int n) {
+    float q = x[51];
+    EACH { x[i + 99] = q + __fdividef(x[i], x[i + 9]); q = __fdividef(x[i + 30], x[i + 40]); }
+}
+__global__ void odd_trips(int* x, int n, const int* alias) {
+    int t = threadIdx.x * n, sum = 0;
+    EACH { if (i & 1) sum += __ldg(alias + t + i - 1); if (i != n - 1) x[t + i] = t + i; }
+    x[4096 + t] = sum;
+}
 }
 """
 
@@ -169,6 +179,15 @@ def compiled(tmp_path_factory):
     return compile_to_ptx(find_tool("nvcc"), path, "sm_90", ()).ptx
 
 
-@pytest.mark.parametrize("name", ["softmax", "fast", "rotary", "narrow", "power"])
+@pytest.mark.parametrize("name", ["softmax", "fast", "rotary", "narrow", "power", "quotients"])
 def test_an_ordinary_kernel_gets_its_second_body(compiled, name):
     assert build(compiled, 8, name)[2] is None
+
+
+@pytest.mark.parametrize("trips", [2, 8])
+def test_unrolling_may_not_fuse_the_other_quotient_of_a_sum(compiled, trips):
+    assert build(compiled, trips, "carried")[2].kind == "rounding"
+
+
+def test_unrolling_may_not_lift_a_load_above_the_store_of_an_earlier_trip(compiled):
+    assert build(compiled, 2, "odd_trips")[2].kind == "load-order"

@@ -49,3 +49,9 @@ def test_no_other_pragma_may_go(rewrite):
     wrong = Variants(module, "k").module(Recipe.parse("v1: expect(1=7)")).text.replace(other, "", 1)
     with pytest.raises(Unproved, match="pragmas differ"):
         verify_module(module, parse_module(wrong), ["k"])
+
+
+def test_a_loop_with_another_pragma_keeps_both():
+    variants = Variants(parse_module(kernel("and.b32 %r2, %r0, 3;", f'{PRAGMA} .pragma "frequency 4";')), "k")
+    variants.prove(recipe := Recipe.parse("v1: expect(1=7)"))
+    assert variants.module(recipe).text.count(PRAGMA) == 2

@@ -1,7 +1,7 @@
 """Let ptxas unroll a remainder loop whose trips have become known.
 
 nvcc unrolls a loop of `n` trips by four, say, and leaves `n & 3` trips to a loop that it marks `nounroll`.
-With a small `n`, that loop does all the work. A loop that the user has marked so has no such mask.
+With a small `n`, that loop does all the work. The mask tells it from most loops that the user has marked.
 """
 
 from dataclasses import replace
@@ -35,4 +35,7 @@ def _is_mask(op: Op) -> bool:
 
 
 def _unmarked(text: BlockText) -> BlockText:
-    return replace(text, head=[line for line in text.head if line.split() != [".pragma", '"nounroll";']])
+    pragmas = [line for line in text.head if line.split()[0] == ".pragma"]
+    if [line.split()[1:] for line in pragmas] != [['"nounroll";']]:
+        return text
+    return replace(text, head=[line for line in text.head if line not in pragmas])

@@ -101,11 +101,23 @@ class LoadOrder:
                 return True
             return not any(order.precedes(b, a) or order.share_a_loop(a, b) for a in firsts for b in seconds)
         # Unrolled or not, they must take turns, and neither may leave the loop alone.
-        if len(loads) != len(events):
+        if len(loads) != len(events) or not self._runs_every_trip(event, ptx_event.block, ptx_load.block):
             return False
+        if len(events) == 1 and order.depth(events[0]) < written.depth(ptx_event):
+            return False  # the copies of several trips may have been merged
         turns = [place for pair in zip(firsts, seconds, strict=True) for place in pair]
         depths = {order.depth(a) - order.depth(b) for a, b in zip(loads, events, strict=True)}
         return turns == sorted(turns) and depths == {written.depth(ptx_load) - written.depth(ptx_event)}
+
+    def _runs_every_trip(self, event: int, block: int, other: int) -> bool:
+        """Of the loop that its block shares with the other. If not, a copy of it could be any trip's."""
+        flow = self._code.flow
+        loop = flow.loop[block]
+        while loop and other not in loop.blocks:
+            loop = loop.parent
+        assert loop
+        latches = loop.blocks.intersection(flow.predecessors[loop.header])
+        return not self._statements[event].guard and all(flow.dominates(block, latch) for latch in latches)
 
     @cached_property
     def _order_of_ptx(self) -> _Order:

@@ -117,8 +117,11 @@ class Rounding:
     def _forms(self, theirs: Arithmetic, statements: Collection[int]) -> Iterator[tuple[int, Forms, Forms]]:
         """For each statement, the original's and the variant's."""
         ours, leaders = self._arithmetic_of_original, set(map(self._leader, statements))
+        # An approximate quotient ends in a product, so a sum of two may fuse either.
+        products = leaders | set(map(self._leader, self._approximate))
         for leader in sorted(leaders):
-            old, new = (Counter(self._form(leader, o, leaders) for o in s[leader]) for s in (ours, theirs))
+            known = products if leader in self._fusable else leaders
+            old, new = (Counter(self._form(leader, o, known) for o in s[leader]) for s in (ours, theirs))
             yield leader, old, new
 
     def _form(self, leader: int, operation: Operation, known: set[int]) -> Operation:
@@ -144,8 +147,30 @@ class Rounding:
 
     def _is_same(self, leader: int, old: Forms, new: Forms) -> bool:
         """Unrolling changes the number of copies. That is harmless unless only some fold away or fuse."""
+        if any(form.kind == "fma" and self._beside_a_join.get(leader) in form.addends for form in old):
+            return False  # it adds the products of two trips, and the lines do not tell which is fused
         is_mixed = leader in self._fusable and {"add", "fma"} <= {form.kind for form in old}
         return old == new if is_mixed or leader in self._foldable else old.keys() == new.keys()
+
+    @cached_property
+    def _beside_a_join(self) -> dict[int, int | None]:
+        """For a sum with one operand that comes round a loop or over several paths, what makes the other."""
+        found = {}
+        for position, op in enumerate(self._values.ops):
+            if op.location.offset in self._fusable and op.name != "mul":
+                makers = [self._maker(operand, position) for operand in op.reads]
+                if None in makers:
+                    found[self._leader(op.location.offset)] = next(filter(None, makers), None)
+        return found
+
+    def _maker(self, register: int, position: int) -> int | None:
+        """The statement that it comes from, through `mov` and `neg`."""
+        while (earlier := self._values.reaching_definition(register, position)) is not None:
+            op = self._values.ops[earlier]
+            if op.name not in ("mov", "neg") or len(op.reads) != 1:
+                return self._leader(op.location.offset)
+            register, position = op.reads[0], earlier
+        return None
 
     def _read(self) -> Iterator[tuple[int, int]]:
         for position, op in enumerate(self._values.ops):

@@ -59,9 +59,11 @@ class Variants:
         if isinstance(last, CodePass):
             while earlier and isinstance(earlier[-1], CodePass):
                 earlier.pop()
-            if self._emitted[0] != passes:
-                self._emitted = passes, emit_into(self._module(tuple(earlier)), self._code(passes))
-            return self._emitted[1]
+            latest, module = self._emitted
+            if latest != passes:
+                module = emit_into(self._module(tuple(earlier)), self._code(passes))
+                self._emitted = passes, module
+            return module
         module = self._module(tuple(earlier))
         module = last.apply(module, self.kernel) if isinstance(last, TextPass) else module
         if isinstance(last, StructurePass):
