@@ -210,6 +210,8 @@ class Builder:
 
     def build(self, job: Job) -> Iterator[Candidate]:
         space = self._space(job.cap or self.problem.assembler.arch.max_registers_per_thread, job.narrows)
+        if job.stage in (Stage.SEEDS, Stage.NEAR, Stage.FAR):
+            space.usual_block = self._usual_block(space)
         for point, recipe in self._recipes(job, space):
             while (recipe, job.narrows) not in self._built and (
                 self.problem.is_alone or not recipe.ptxas_flags
@@ -232,11 +234,14 @@ class Builder:
             space = Space(self.kernel, within, self._moves, is_timed=True)
             # A frame may be worth resident blocks.
             space.frames = space.moves.worth_timing(goal, problem.shape.threads, (space.goal.room, goal.room))
-            is_smaller = problem.shape.threads < goal.largest_block and not goal.expect and space.has_room
-            if is_smaller and self._can_expect(Expect(expecting_block(problem.shape.block))):
-                space.usual_block = problem.shape.block
             self._spaces[cap, narrows] = space
         return self._spaces[cap, narrows]
+
+    def _usual_block(self, space: Space) -> tuple[int, ...] | None:
+        """Finding out takes seconds on a long kernel, so the stages that make no slots do not ask."""
+        shape, goal = self.problem.shape, space.goal
+        is_smaller = shape.threads < goal.largest_block and not goal.expect and space.has_room
+        return shape.block if is_smaller and self._can_expect(Expect(expecting_block(shape.block))) else None
 
     def _recipes(self, job: Job, space: Space) -> Iterator[tuple[Point | None, Recipe]]:
         expect = (job.point and job.point.expect) or space.goal.expect
