@@ -18,7 +18,7 @@ from regfit.tuning.judging import Measured, overall, winner_of
 from regfit.tuning.results import Timing
 from regfit.tuning.samples import Sample
 from regfit.tuning.search import Search
-from regfit.tuning.trials import Trials
+from regfit.tuning.trials import Trial, Trials
 
 SAME = Difference(True)
 
@@ -179,10 +179,28 @@ def test_the_best_set_of_values_gets_every_cap_and_the_rewrites():
 
 
 def test_launches_add_up_by_their_time_and_their_noise_averages_out():
-    trial = object()
+    trial = Trial(rewritten(Code(1)), None, SAME, None)
     default, variant = Timing(2, 1.2, 2.8, 31), Timing(1, 0.6, 1.4, 31)
     measured = [Measured(Sample(None, (), 2, 1, 0.2), default, {trial: variant})] * 4
     total = overall(measured, trial)  # a fifth of the time was not measured
     assert (total.median, total.upper_quartile) == pytest.approx((0.6, 0.6 + 0.2 * 0.2 * 2))
     assert winner_of(measured, [trial]) is trial
     assert overall([*measured, replace(measured[0], timings={})], trial) is None
+
+
+@pytest.mark.parametrize(
+    ("steps", "milliseconds", "wins"),
+    [
+        ("fence(spacing=80); ", 0.494, True),
+        ("fence(spacing=80); ", 0.5, False),
+        ("no-allocate; ", 0.497, False),
+    ],
+)
+def test_among_close_rewrites_the_total_decides_and_each_pass_must_earn_its_place(steps, milliseconds, wins):
+    short, long = (
+        Trial(candidate(Code(1), 64, f"{more}in-place; "), None, SAME, None) for more in ("", steps)
+    )
+    timings = {short: Timing(0.5, 0.49, 0.51, 31), long: Timing(milliseconds, 0.49, 0.51, 31)}
+    measured = [Measured(Sample(None, (), 1, 1, 1.0), Timing(1, 1, 1, 31), timings)]
+    for finalists in ([short, long], [long, short]):
+        assert winner_of(measured, finalists) is (long if wins else short)

@@ -16,6 +16,7 @@ from regfit.tuning.trials import (
     Trials,
     beats,
     blaming,
+    handicap,
     timing_of,
 )
 
@@ -77,11 +78,12 @@ def overall(measured: Sequence[Measured], trial: Trial | None) -> Timing | None:
     )
 
 
-def winner_of(measured: Sequence[Measured], simplest_first: Sequence[Trial]) -> Trial | None:
-    """The simplest that beats the default, unless another beats it."""
+def winner_of(measured: Sequence[Measured], finalists: Sequence[Trial]) -> Trial | None:
+    """Of those that beat the default and that none beats: the first without rewrites, or else the fastest."""
     default = overall(measured, None)
     assert default
-    totals = {trial: total for trial in simplest_first if (total := overall(measured, trial))}
+    totals = {trial: total for trial in finalists if (total := overall(measured, trial))}
     faster = {trial: total for trial, total in totals.items() if beats(total, default)}
-    unbeaten = (t for t, total in faster.items() if not any(beats(other, total) for other in faster.values()))
-    return next(unbeaten, None)
+    unbeaten = [t for t, total in faster.items() if not any(beats(other, total) for other in faster.values())]
+    fastest = min(unbeaten, key=lambda trial: faster[trial].median * handicap(trial.candidate), default=None)
+    return next((trial for trial in unbeaten if not trial.candidate.is_rewritten), fastest)

@@ -32,7 +32,7 @@ _KNOBS_END, _CAPS_END, _SEEDS_END, _REFINEMENT_END, _HALVING_END = 0.45, 0.55, 0
 @dataclass(frozen=True)
 class Finalists:
     faster: tuple[Trial, ...] = ()
-    """Those that beat the default at the searched launch and may win, the simplest first."""
+    """Those that beat the default at the searched launch and may win, an attribute first."""
     knobs: Trial | None = None
     rejected: Trial | None = None
     narrowing: Trial | None = None

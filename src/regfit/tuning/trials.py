@@ -11,12 +11,15 @@ from regfit.budget import Expected
 from regfit.measure.functions import Loaded
 from regfit.measure.replay import Faulted, Refused
 from regfit.measure.snapshot import Difference
+from regfit.rewrite.base import CodePass
 from regfit.tuning.candidates import Candidate
 from regfit.tuning.results import Timing
 
 LEAST_GAIN = 1.02
 """The smallest speed-up that counts, since two loads of one cubin can differ by a percent."""
 HANDICAP_PER_PASS, HANDICAP_PER_VALUE = 1.002, 1.001
+HANDICAP_FOR_SPEED = 1.01
+"""A pass that is only for speed must gain more than noise, or it would join a winner by chance."""
 MOST_TO_HALVE = 16
 FIRST_REPEATS, FINAL_REPEATS, FEWEST_FINAL_REPEATS = 3, 31, 5
 _SECONDS_PER_SCREENING = 0.02
@@ -67,14 +70,17 @@ def beats(timing: Timing, other: Timing) -> bool:
     return timing.upper_quartile < other.lower_quartile and timing.median * LEAST_GAIN <= other.median
 
 
-def fastest_first(group: Iterable[Trial]) -> list[Trial]:
+def handicap(candidate: Candidate) -> float:
     """Among those that tie, the shorter recipe goes first, and the one that expects fewer values."""
+    passes, values = candidate.recipe.passes, candidate.recipe.expected
+    for_speed = sum(isinstance(step, CodePass) and step.is_for_speed for step in passes)
+    return (
+        HANDICAP_PER_PASS ** len(passes) * HANDICAP_PER_VALUE ** len(values) * HANDICAP_FOR_SPEED**for_speed
+    )
 
-    def handicapped(trial: Trial) -> float:
-        passes, values = len(trial.candidate.recipe.passes), len(trial.candidate.recipe.expected)
-        return trial.estimate * HANDICAP_PER_PASS**passes * HANDICAP_PER_VALUE**values
 
-    return sorted(group, key=handicapped)
+def fastest_first(group: Iterable[Trial]) -> list[Trial]:
+    return sorted(group, key=lambda trial: trial.estimate * handicap(trial.candidate))
 
 
 class Trials:
