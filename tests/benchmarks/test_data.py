@@ -63,6 +63,22 @@ def test_the_gains_of_whole_programs_are_those_of_their_rows():
         assert re.search(rf"\| `{row['program']}` \|.*\| {row['measured']}× \| {row['claimed']}× \|", page)
 
 
+def test_the_gains_of_real_programs_follow_from_their_rows():
+    rows, page, readme = rows_of("hecbench"), words_of("docs/benchmarks.md"), words_of("README.md")
+    gains = {row["program"]: float(row["measured"]) for row in rows}
+    mean = statistics.geometric_mean(gains.values())
+    others = statistics.geometric_mean(gain for name, gain in gains.items() if name != "base64e")
+    over_knobs = mean / statistics.geometric_mean(float(row["knobs"]) for row in rows)
+    assert re.search(rf"build \| {mean:.2f}× \|.*\| {others:.2f}× \|.*found \| {over_knobs:.2f}× \|", page)
+    assert f"{mean:.2f}× faster" in readme and f"the mean is {others:.2f}×" in readme
+    tuned = [row for row in rows if row["recipe"]]
+    assert all(f"{len(tuned)} of the {len(rows)} gained" in text for text in (page, readme))
+    for row in tuned:
+        gain = float(row["default_ms"]) / float(row["tuned_ms"])
+        assert gain == pytest.approx(gains[row["program"]], abs=0.001)
+        assert f"| `{row['program']}` | {gains[row['program']]:.2f}× | {float(row['claimed']):.2f}× |" in page
+
+
 def speed_record():
     timed = results.Timed(Variant("label", "a.cubin", 64, 0, 0, 0), MEASUREMENT)
     return results.as_record(results.Pair("k", 64, timed, timed, timed, False, ()))
