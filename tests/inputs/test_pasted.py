@@ -2,11 +2,11 @@
 
 import json
 import re
-import time
 
 import pytest
 
 import regfit
+from benchmarks.long_lines import PIECES, long_line
 from regfit.errors import InputError
 
 LOG = """\
@@ -158,12 +158,7 @@ def test_nothing_is_compared_without_a_count(saved, cli, tmp_path, text):
         assert cli(*arguments).returncode == 2
 
 
-@pytest.mark.parametrize(
-    "piece",
-    ["ptxas ", "function '", 'ptxas" a', "REG:1 Function ", "\\", " ", "member a", "function: a", " [a"],
-)
-def test_one_long_line_takes_no_long_time(saved, piece):
-    path, start = saved(f"Fatbin elf code:\nREG:1 {piece * (100_000 // len(piece))}"), time.process_time()
+@pytest.mark.parametrize("piece", PIECES)
+def test_one_long_line_is_refused(saved, piece):
     with pytest.raises(InputError):
-        regfit.report(path)
-    assert time.process_time() - start < 2
+        regfit.report(saved(long_line(piece)))
