@@ -76,7 +76,7 @@ def test_only_the_general_body_reads_what_is_expected(specialised):
 @pytest.mark.parametrize("type_name", ["u32", "s32", "u64", "s64"])
 def test_a_known_divisor_gives_the_same_quotients_and_remainders(type_name):
     bits = int(type_name[1:])
-    text = dividing(type_name, f"ld.param.{type_name} %d, [divisor];")
+    text = dividing(type_name)
     for divisor in divisors(bits):
         variants, recipe = Variants(parse_module(text), "k"), Recipe.parse(f"v1: expect(1={divisor})")
         variants.prove(recipe)
@@ -91,7 +91,7 @@ def test_a_known_divisor_gives_the_same_quotients_and_remainders(type_name):
     [("s64", 1, 0, 0), ("s64", 32, 0, 3), ("u32", 32, 0, 1), ("u32", 10, 1, 1), ("u32", 7, 1, 2)],
 )
 def test_a_known_divisor_takes_the_shortest_way(rewrite, type_name, divisor, products, shifts):
-    module = parse_module(dividing(type_name, f"ld.param.{type_name} %d, [divisor];"))
+    module = parse_module(dividing(type_name))
     names = Counter(opcode[:-4] for opcode in rewrite(module, f"expect(1={divisor})").opcodes)
     assert (names["mul.hi"], names["shr"]) == (2 * products, 2 * shifts)
 

@@ -170,7 +170,7 @@ def test_both_bodies_of_a_specialised_kernel_give_the_same_bits(flags):
 @pytest.mark.parametrize("type_name", ["u32", "s32", "u64", "s64"])
 def test_multiplying_gives_what_the_gpu_gets_by_dividing(type_name, ptxas):
     cupy, bits = pytest.importorskip("cupy"), int(type_name[1:])
-    variants = Variants(parse_module(dividing(type_name, f"ld.param.{type_name} %d, [divisor];")), "k")
+    variants = Variants(parse_module(dividing(type_name)), "k")
 
     def results(steps, divisor):
         (module := cupy.cuda.Module()).load(

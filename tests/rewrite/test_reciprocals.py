@@ -10,7 +10,6 @@ from support.kernels import module_of
 from regfit.ptx.reader import parse_module
 from regfit.verify import Unproved, verify_module
 
-FROM_PARAMETER = "ld.param.b64 %d, [divisor];"
 AGAIN = "st.global.u64 [%rd1], %rd3; setp.ne.u64 %p1, %rd3, 5; @%p1 bra TOP;"
 START = "ld.global.u64 %rd2, [%rd0]; ld.global.u64 %rd3, [%rd1];"
 
@@ -18,7 +17,7 @@ START = "ld.global.u64 %rd2, [%rd0]; ld.global.u64 %rd3, [%rd1];"
 @pytest.mark.parametrize("type_name", ["u64", "s64"])
 @pytest.mark.parametrize("others", ["", "; remat(target=8); schedule(target=8)"])
 def test_quotients_and_remainders_are_the_same(rewrite, type_name, others):
-    text = dividing(type_name, FROM_PARAMETER)
+    text = dividing(type_name)
     result = rewrite(parse_module(text), f"reciprocals{others}")
     flow, blocks = result.code.flow, result.code.blocks
     divisions = [
@@ -72,7 +71,7 @@ def test_the_reciprocal_is_made_once_for_each_trip_of_the_loop_that_sets_the_div
     ],
 )
 def test_a_wrong_multiplication_is_refused(rewrite, old, new):
-    module = parse_module(dividing("s64", FROM_PARAMETER))
+    module = parse_module(dividing("s64"))
     right = rewrite(module, "reciprocals").text
     wrong = re.sub(old, new, right, count=1)
     assert wrong != right

@@ -9,14 +9,14 @@ THREADS = 256
 TRIPS = 2
 
 
-def dividing(type_name, divisor):
-    """Each thread divides its word of `data` by `%d`, which `divisor` sets, and then the next row's word."""
+def dividing(type_name):
+    """Each thread divides its word of `data` by `divisor`, and then the next row's word."""
     bits = int(type_name[1:])
     row = THREADS * bits // 8
     return f"""{HEADER}.visible .entry k(.param .u64 data, .param .{type_name} divisor) {{
         .reg .pred %p; .reg .b32 %t, %trip; .reg .b64 %a<2>; .reg .b{bits} %x, %d, %q;
         ld.param.u64 %a0, [data]; mov.u32 %t, %tid.x; mad.wide.u32 %a1, %t, {bits // 8}, %a0;
-        {divisor} mov.u32 %trip, 0;
+        ld.param.{type_name} %d, [divisor]; mov.u32 %trip, 0;
     TOP:
         ld.global.b{bits} %x, [%a1]; div.{type_name} %q, %x, %d; rem.{type_name} %x, %x, %d;
         st.global.b{bits} [%a1], %q; st.global.b{bits} [%a1+{TRIPS * row}], %x;

@@ -277,6 +277,10 @@ class Code:
     def with_blocks(self, blocks: Sequence[Sequence[Op]], registers: Sequence[Register] = ()) -> "Code":
         return replace(self, blocks=blocks, registers=registers or self.registers)
 
+    def blocks_with(self, replacements: Mapping[Op, Sequence[Op]]) -> list[list[Op]]:
+        """A copy of the blocks, with some instructions replaced."""
+        return [[new for op in ops for new in replacements.get(op, (op,))] for ops in self.blocks]
+
     @cached_property
     def pinned(self) -> frozenset[int]:
         """Registers that an asynchronous or unknown instruction may use behind our back."""

@@ -47,8 +47,7 @@ def without_divisions(code: Code, is_chosen: Callable[[Op], bool]) -> Code:
             builder.location = op.location
             last = _by_multiplying(op, divisor, builder)
             changed[op] = [*builder.take(), last]
-    blocks = [[new for op in ops for new in changed.get(op, [op])] for ops in code.blocks]
-    return code.with_blocks(blocks, builder.registers)
+    return code.with_blocks(code.blocks_with(changed), builder.registers)
 
 
 def _has_own_widths(op: Op, code: Code) -> bool:
@@ -66,6 +65,7 @@ def _by_multiplying(op: Op, divisor: int, builder: OpBuilder) -> Op:
     def compute(name: str, left: Operand, right: Operand) -> int:
         return builder.compute(f"{name}.{type_name}", f"b{bits}", left, right)
 
+    multiplier = 2 ** (bits + power - 1) // divisor + 1
     dividend = builder.compute(f"mov.b{bits}", f"b{bits}", op.operands[1])
     if divisor == 1:
         quotient = dividend
@@ -74,13 +74,13 @@ def _by_multiplying(op: Op, divisor: int, builder: OpBuilder) -> Op:
         bias = builder.compute(f"shr.u{bits}", f"b{bits}", sign, Literal.of(bits - power))
         quotient = compute("shr", compute("add", dividend, bias), Literal.of(power))
     elif type_name[0] == "s":
-        high = compute("mul.hi", dividend, Literal.of(2 ** (bits + power - 1) // divisor + 1 - 2**bits))
+        high = compute("mul.hi", dividend, Literal.of(multiplier - 2**bits))
         floor = compute("shr", compute("add", high, dividend), Literal.of(power - 1))
         quotient = compute("sub", floor, compute("shr", dividend, Literal.of(bits - 1)))
     elif divisor == 2**power:
         quotient = compute("shr", dividend, Literal.of(power))
     elif -(2 ** (bits + power - 1)) % divisor <= 2 ** (power - 1):  # a multiplier that fits is exact enough
-        high = compute("mul.hi", dividend, Literal.of(2 ** (bits + power - 1) // divisor + 1))
+        high = compute("mul.hi", dividend, Literal.of(multiplier))
         quotient = compute("shr", high, Literal.of(power - 1))
     else:
         high = compute("mul.hi", dividend, Literal.of(2**bits * (2**power - divisor) // divisor + 1))

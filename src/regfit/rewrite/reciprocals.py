@@ -57,7 +57,7 @@ class Reciprocals(CodePass):
             changed[op] = _by_multiplying(op, divisors[key], builder)
         if not changed:
             return code
-        blocks = [[new for op in ops for new in changed.get(op, [op])] for ops in code.blocks]
+        blocks = code.blocks_with(changed)
         for block, ops in hoisted.items():
             end = insertion_point(blocks[block])
             blocks[block][end:end] = ops

@@ -22,11 +22,12 @@ def unrolling_remainders(code: Code, known: set[int]) -> list[BlockText]:
     while pending:
         for position in values.uses.get(pending.pop(), ()):
             op, block = values.ops[position], values.block_at[position]
+            loop, successors = code.flow.loop[block], code.flow.successors[block]
             if op.effect is Effect.PURE:
                 pending += (fresh := known.intersection(op.writes) - counts)
                 counts |= fresh
-            elif op.effect is Effect.BRANCH and (loop := code.flow.loop[block]):
-                headers |= set() if loop.blocks.issuperset(code.flow.successors[block]) else {loop.header}
+            elif op.effect is Effect.BRANCH and loop and not loop.blocks.issuperset(successors):
+                headers.add(loop.header)
     return [_unmarked(text) if block in headers else text for block, text in enumerate(code.texts)]
 
 

@@ -156,11 +156,10 @@ class Rounding:
     def _beside_a_join(self) -> dict[int, int | None]:
         """For a sum with one operand that comes round a loop or over several paths, what makes the other."""
         found = {}
-        for position, op in enumerate(self._values.ops):
-            if op.location.offset in self._fusable and op.name != "mul":
-                makers = [self._maker(operand, position) for operand in op.reads]
-                if None in makers:
-                    found[self._leader(op.location.offset)] = next(filter(None, makers), None)
+        for leader, position in self._additions():
+            makers = [self._maker(operand, position) for operand in self._values.ops[position].reads]
+            if None in makers:
+                found[leader] = next(filter(None, makers), None)
         return found
 
     def _maker(self, register: int, position: int) -> int | None:
@@ -210,12 +209,13 @@ class Rounding:
 
     @cached_property
     def _sums(self) -> list[tuple[int, Collection[int]]]:
-        ops = enumerate(self._values.ops)
-        return [
-            (self._leader(op.location.offset), self._products(position).values())
-            for position, op in ops
-            if op.location.offset in self._fusable and op.name != "mul"
-        ]
+        return [(leader, self._products(position).values()) for leader, position in self._additions()]
+
+    def _additions(self) -> Iterator[tuple[int, int]]:
+        """The leader and the position of each sum that may fuse."""
+        for position, op in enumerate(self._values.ops):
+            if op.location.offset in self._fusable and op.name != "mul":
+                yield self._leader(op.location.offset), position
 
     def _may_fold(self, op: Op) -> bool:
         """Whether ptxas might learn an operand. For a quotient, only the divisor matters."""

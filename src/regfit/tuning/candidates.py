@@ -196,6 +196,7 @@ class Builder:
         """What the search has been given so far, by any builder."""
         self._spaces: dict[tuple[int, bool], Space] = {}
         self._built: set[tuple[Recipe, bool]] = set()
+        self._refused: set[Expect] = set()
 
     @cached_property
     def kernel(self) -> IsolatedKernel:
@@ -258,11 +259,12 @@ class Builder:
                 yield point, space.recipe(point)
 
     def _can_expect(self, expect: Expect) -> bool:
-        try:
-            self.kernel.variants.module(self.kernel.pinned.then(expect))
-        except InputError:
-            return False
-        return True
+        if expect not in self._refused:
+            try:
+                self.kernel.variants.module(self.kernel.pinned.then(expect))
+            except InputError:
+                self._refused.add(expect)
+        return expect not in self._refused
 
     def _points(self, job: Job, space: Space) -> list[Point]:
         point = job.point or Point()
