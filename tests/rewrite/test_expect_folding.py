@@ -7,17 +7,13 @@ import pytest
 from support.interpreter import assert_same_results
 from support.kernels import HEADER
 from support.machine import instructions_of
+from support.second_body import build
 
 import regfit
-from regfit.hardware import architecture
 from regfit.ptx.constants import may_be_constant
 from regfit.ptx.lowering import lower
 from regfit.ptx.reader import parse_module
 from regfit.ptx.values import values_of
-from regfit.rewrite.expect import Expect
-from regfit.search.assembler import Assembler
-from regfit.search.isolated_kernel import IsolatedKernel
-from regfit.search.tracing import code_digest
 from regfit.toolchain import compile_to_ptx, find_tool
 
 RECIPROCAL = "rcp.approx.ftz.f32 %f2, %f1;"
@@ -33,16 +29,6 @@ def kernel(body):
         ld.param.u32 %r1, [n]; ld.global.f32 %f0, [%d1]; mov.u32 %r3, 0;
         {body}
         st.global.f32 [%d1], %f2; ret; }}"""
-
-
-def build(text, value, name="k"):
-    """The proved PTX, its machine code, and why `fit` would drop it."""
-    assembler = Assembler(find_tool("ptxas"), architecture("sm_90"), (), "k.ptx")
-    isolated = IsolatedKernel(parse_module(text), name, assembler)
-    recipe = isolated.pinned.then(Expect((("1", value),)))
-    isolated.variants.prove(recipe)
-    module, cubin = isolated.variants.module(recipe), isolated.assemble(recipe).cubin
-    return module.text, cubin, isolated.original_code.hazard(module, recipe, code_digest(cubin, name))
 
 
 def second_body(cubin):
@@ -164,10 +150,9 @@ __global__ void carried(float* x, int n) {
     float q = x[51];
     EACH { x[i + 99] = q + __fdividef(x[i], x[i + 9]); q = __fdividef(x[i + 30], x[i + 40]); }
 }
-__global__ void odd_trips(int* x, int n, const int* alias) {
-    int t = threadIdx.x * n, sum = 0;
-    EACH { if (i & 1) sum += __ldg(alias + t + i - 1); if (i != n - 1) x[t + i] = t + i; }
-    x[4096 + t] = sum;
+__global__ void neighbours(float* x, int n) {
+    float last = x[51];
+    _Pragma("unroll 1") EACH { float product = x[i] * x[i + 9]; x[i + 99] = last + product; last = product; }
 }
 }
 """
@@ -189,5 +174,6 @@ def test_unrolling_may_not_fuse_the_other_quotient_of_a_sum(compiled, trips):
     assert build(compiled, trips, "carried")[2].kind == "rounding"
 
 
-def test_unrolling_may_not_lift_a_load_above_the_store_of_an_earlier_trip(compiled):
-    assert build(compiled, 2, "odd_trips")[2].kind == "load-order"
+def test_unrolling_may_not_fuse_the_product_of_the_other_trip(compiled):
+    left_to_ptxas = compiled.replace('.pragma "nounroll";', "")
+    assert build(left_to_ptxas, 8, "neighbours")[2].kind == "rounding"

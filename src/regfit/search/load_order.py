@@ -3,12 +3,13 @@
 `ld.global.nc` promises that the memory never changes, so ptxas moves such a load past stores, barriers and
 `griddepcontrol.wait` as its cap suggests. Programs break that promise and work, because their own build left
 the load in place. So in a variant, each load and each such event stand as in the PTX or as in the original's
-machine code.
+machine code. ptxas also merges loads of the same or adjacent words, which moves one of them unseen.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 from regfit.binary import Instruction
@@ -36,6 +37,13 @@ class _Place(NamedTuple):
     block: int
 
 
+class _Sides(NamedTuple):
+    """Where one statement may run, seen from another. In a loop that they share, on both sides."""
+
+    before: bool
+    after: bool
+
+
 class _Order:
     """Which places of some routines may run before which."""
 
@@ -58,8 +66,14 @@ class _Order:
         return a < b and self._reaches(a, b)
 
     def relation(self, first: int, second: int) -> list[tuple[bool, bool, bool]]:
-        pairs = ((a, b) for a in self.places[first] for b in self.places[second])
+        pairs = product(self.places.get(first, ()), self.places.get(second, ()))
         return [(self.precedes(a, b), self.precedes(b, a), self.share_a_loop(a, b)) for a, b in pairs]
+
+    def sides(self, first: int, second: int) -> _Sides:
+        pairs = self.relation(first, second)
+        return _Sides(
+            any(early or loop for early, _, loop in pairs), any(late or loop for _, late, loop in pairs)
+        )
 
     def _reaches(self, a: _Place, b: _Place) -> bool:
         return a.routine == b.routine and bool(self._flows[a.routine].reachable[a.block] >> b.block & 1)
@@ -77,17 +91,45 @@ class LoadOrder:
         self._original = original
         self._statements = {s.offset: s for function in functions for s in function.instructions()}
 
-    def crossings(self, variant: Trace, loads: set[int]) -> Iterator[tuple[Statement, Statement]]:
-        """Each of the loads that has moved past a store or a wait, with that."""
+    def crossings(
+        self, variant: Trace, loads: set[int], is_specialised: bool = False
+    ) -> Iterator[tuple[Statement, Statement]]:
+        """Each of the loads that has or may have moved past a store or a wait, with that."""
         order, events = self._machine_order(variant, loads)
-        for load in sorted(order.places.keys() & loads):
-            is_texture = self._statements[load].name.startswith(_TEXTURE_READS)
-            for event, is_wait in events.items():
-                # A texture is not coherent with the kernel's own stores in any order.
-                if (is_texture and not is_wait) or self._is_as_written(order, load, event):
-                    continue
-                if order.relation(load, event) != self._order_of_original.relation(load, event):
-                    yield self._statements[load], self._statements[event]
+        textures = {load for load in loads if self._statements[load].name.startswith(_TEXTURE_READS)}
+        for event, is_wait in events.items():
+            # A texture is not coherent with the kernel's own stores in any order.
+            for alike in (loads - textures, textures) if is_wait else (loads - textures,):
+                crossing = [*self._moved(order, alike, event), *self._merged(order, alike, event)]
+                if is_specialised and not is_wait:
+                    crossing += self._in_turns(order, alike, event)
+                yield from ((self._statements[load], self._statements[event]) for load in sorted(crossing))
+
+    def _moved(self, order: _Order, loads: set[int], event: int) -> Iterator[int]:
+        for load in order.places.keys() & loads:
+            if self._is_as_written(order, load, event):
+                continue
+            if order.relation(load, event) != self._order_of_original.relation(load, event):
+                yield load
+
+    def _merged(self, order: _Order, loads: set[int], event: int) -> Iterator[int]:
+        """A load without an instruction is dead or shares another's, perhaps on the event's far side."""
+        if not (missing := loads - order.places.keys()):
+            return
+        others = [order.sides(load, event) for load in order.places.keys() & loads]
+        has_earlier, has_later = any(s.before for s in others), any(s.after for s in others)
+        for load in missing:
+            sides = self._order_of_original.sides(load, event)
+            if (sides.after and has_earlier) or (sides.before and has_later):
+                yield load
+
+    def _in_turns(self, order: _Order, loads: set[int], store: int) -> Iterator[int]:
+        """Known values let ptxas merge both the loads and the stores of several trips, and what is left of
+        them takes turns as before."""
+        written = self._order_of_ptx
+        for load in order.places.keys() & written.places.keys() & loads:
+            if all(written.sides(load, store)) and self._is_as_written(order, load, store):
+                yield load
 
     def _is_as_written(self, order: _Order, load: int, event: int) -> bool:
         written = self._order_of_ptx

@@ -105,9 +105,10 @@ class OriginalCode:
         return None
 
     def _load_hazard(self, bodies: list[Trace], loads: set[int]) -> Hazard | None:
-        for load, event in (found for body in bodies for found in self._load_order.crossings(body, loads)):
-            moved = f"the load on line {load.line} of the PTX past the {event.name} on line {event.line}"
-            return Hazard("load-order", f"ptxas moves {moved}")
+        for number, body in enumerate(bodies):
+            for load, event in self._load_order.crossings(body, loads, is_specialised=number > 0):
+                moved = f"the load on line {load.line} of the PTX past the {event.name} on line {event.line}"
+                return Hazard("load-order", f"ptxas may move {moved}")
         return None
 
     def _trace_pinned(self, pin: Pin) -> Trace | None:
