@@ -7,7 +7,6 @@ from support.second_body import build, isolated
 import regfit
 from regfit.ptx.reader import parse_module
 from regfit.search.recipe import Recipe
-from regfit.search.tracing import code_digest
 from regfit.toolchain import compile_to_ptx, find_tool
 
 PRAGMA = '.pragma "nounroll";'
@@ -64,7 +63,7 @@ def test_unrolling_may_not_merge_all_trips_into_one(compiled):
     unrolled = parse_module(compiled.replace(PRAGMA, " " * len(PRAGMA)))
     cubin = kernel.assembler(unrolled.text).cubin
     assert accesses(cubin, "three_trips") == accesses(kernel.original.cubin, "three_trips") == ["LDG", "STG"]
-    hazard = kernel.original_code.hazard(unrolled, Recipe(), code_digest(cubin, "three_trips"))
+    hazard = kernel.original_code.hazard(unrolled, Recipe(), cubin)
     assert hazard.kind == "load-order"
 
 

@@ -15,7 +15,6 @@ from regfit.search.goal import goal_for
 from regfit.search.isolated_kernel import IsolatedKernel
 from regfit.search.recipe import Recipe
 from regfit.search.safety import Variant
-from regfit.search.tracing import code_digest
 from regfit.toolchain import assemble, find_tool
 
 
@@ -91,9 +90,9 @@ def test_a_pin_that_was_not_written_out_is_not_trusted(subject):
     moved = Recipe.parse(
         "v1: schedule(target=8); demote(target=10, threads=128, room=20480); fence(spacing=8)"
     )
-    digest = code_digest(kernel.assemble(moved).cubin, "k")
+    cubin = kernel.assemble(moved).cubin
     claimed = kernel.pinned.then(*moved.passes)
-    assert kernel.original_code.hazard(kernel.variants.module(moved), claimed, digest).kind == "rounding"
+    assert kernel.original_code.hazard(kernel.variants.module(moved), claimed, cubin).kind == "rounding"
 
 
 def test_exact_drops_the_fusions(ptx_file):

@@ -5,7 +5,6 @@ from regfit.ptx.reader import parse_module
 from regfit.rewrite.expect import Expect
 from regfit.search.assembler import Assembler
 from regfit.search.isolated_kernel import IsolatedKernel
-from regfit.search.tracing import code_digest
 from regfit.toolchain import find_tool
 
 
@@ -20,4 +19,4 @@ def build(text, value, name="k"):
     recipe = kernel.pinned.then(Expect((("1", value),)))
     kernel.variants.prove(recipe)
     module, cubin = kernel.variants.module(recipe), kernel.assemble(recipe).cubin
-    return module.text, cubin, kernel.original_code.hazard(module, recipe, code_digest(cubin, name))
+    return module.text, cubin, kernel.original_code.hazard(module, recipe, cubin)

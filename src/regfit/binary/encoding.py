@@ -1,7 +1,8 @@
-"""The few instructions that are decoded without a disassembler: spills, and calls within a kernel."""
+"""The little that is decoded without a disassembler: spills, calls within a kernel, and scoreboards."""
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from regfit.binary.instruction import Spill
 from regfit.elf import unpack
@@ -21,6 +22,40 @@ _NARROW_ACCESSES: dict[int, Spill] = {
     0xEF48: "shared-load",
 }
 _WIDE_CALL, _NARROW_CALL = 0x944, 0xE26
+_WIDE_JUMPS = frozenset({0x147, 0x149, 0x14A, 0x14C})
+_NARROW_JUMPS = frozenset({0xE20, 0xE21, 0xE24, 0xE25, 0xE34, 0xE35, 0xF0F})
+_SCOREBOARDS = 0b111111
+
+
+class Control(NamedTuple):
+    """What an instruction tells the scheduler. Each field is a mask of scoreboards."""
+
+    result: int
+    """Held until its result is written."""
+    sources: int
+    """Held until it has read its sources."""
+    waits: int
+
+
+def control_of(code: bytes, offset: int, arch: int) -> Control:
+    if arch >= _FIRST_WIDE:
+        bits = int.from_bytes(code[offset + 8 : offset + 16], "little") >> 41
+    else:  # one word serves the next three instructions
+        group = offset - offset % 32
+        bits = int.from_bytes(code[group : group + 8], "little") >> 21 * (offset % 32 // 8 - 1)
+    result, sources, waits = 1 << (bits >> 5 & 7), 1 << (bits >> 8 & 7), bits >> 11
+    return Control(result & _SCOREBOARDS, sources & _SCOREBOARDS, waits & _SCOREBOARDS)
+
+
+def jumps_with_scoreboard(code: bytes, arch: int) -> bool:
+    """Whether one is still held at any jump."""
+    is_wide, held = arch >= _FIRST_WIDE, 0
+    for offset in range(0, len(code), 16) if is_wide else (at for at in range(0, len(code), 8) if at % 32):
+        control, word = control_of(code, offset, arch), int.from_bytes(code[offset : offset + 8], "little")
+        held = held & ~control.waits | control.result | control.sources
+        if held and (word & 0x1FF in _WIDE_JUMPS if is_wide else word >> 52 in _NARROW_JUMPS):
+            return True
+    return False
 
 
 def memory_access(code: memoryview, offset: int, arch: int) -> tuple[Spill, int] | None:

@@ -6,7 +6,7 @@ is the same whatever the executor, and however many workers it has.
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -46,8 +46,7 @@ class Trial:
     fits: bool
     rank: tuple[float, ...]
     """Lower is better."""
-    digest: bytes
-    """Of its machine code."""
+    cubin: bytes = field(repr=False)
 
     @property
     def excess(self) -> float:
@@ -142,7 +141,7 @@ class BeamSearch:
     def _is_safe(self, trial: Trial) -> bool:
         if trial in self._safe or trial in self.hazards:
             return trial in self._safe
-        if not (hazard := code_hazard(self.kernel, trial.recipe, trial.digest)):
+        if not (hazard := code_hazard(self.kernel, trial.recipe, trial.cubin)):
             self._safe.add(trial)
             return True
         self.hazards[trial] = hazard
@@ -152,8 +151,8 @@ class BeamSearch:
 
     def _pinned(self, trial: Trial) -> Trial:
         """The twin with pinned rounding if it does as well, since that gives the same bits with any ptxas."""
-        original = self.kernel.original_code
-        if trial.recipe.uses(Pin) or not original or trial.digest == original.digest:
+        original, digest = self.kernel.original_code, code_digest(trial.cubin, self.kernel.name)
+        if trial.recipe.uses(Pin) or not original or digest == original.digest:
             return trial
         point = replace(trial.point, pins=True)
         self._try([point])
@@ -299,9 +298,7 @@ class BeamSearch:
         # Memory beyond the usual limit costs much of the L1 cache, which only fewer spills repay.
         is_large = figures.shared_bytes > max(STATIC_SHARED_LIMIT, kernel.own_shared_bytes)
         rank = (excess, burden, self._inflation(figures), is_large, is_narrowed, instructions * pace, *ties)
-        trial = Trial(
-            recipe, point, figures, self.fits(figures), rank, code_digest(assembly.cubin, kernel.name)
-        )
+        trial = Trial(recipe, point, figures, self.fits(figures), rank, assembly.cubin)
         self.trials.append(trial)
         if hazard := launch_hazard(Variant(kernel, goal, recipe), assembly):
             self.hazards[trial] = hazard

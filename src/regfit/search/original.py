@@ -19,6 +19,7 @@ from regfit.search.recipe import Recipe
 from regfit.search.rounding import Rounding
 from regfit.search.tracing import Trace, Untraceable, code_digest, trace
 from regfit.search.variants import Variants
+from regfit.search.waits import missing_wait
 from regfit.toolchain import AssemblyError
 from regfit.verify import Unproved, verify
 
@@ -26,8 +27,13 @@ from regfit.verify import Unproved, verify
 class Hazard(NamedTuple):
     """Why a variant might not do what the original does."""
 
-    kind: Literal["proof", "launch", "rounding", "load-order", "module"]
+    kind: Literal["proof", "launch", "rounding", "load-order", "wait", "module"]
     reason: str
+
+
+def wait_hazard(cubin: bytes, kernel: str, traced: Trace | None = None) -> Hazard | None:
+    reason = missing_wait(cubin, kernel, traced)
+    return Hazard("wait", reason) if reason else None
 
 
 class OriginalCode:
@@ -50,9 +56,9 @@ class OriginalCode:
         except (Untraceable, Unproved, AssemblyError):
             return {}  # then every variant is compared in full
 
-    def hazard(self, module: Module, recipe: Recipe, digest: bytes) -> Hazard | None:
-        """`module` holds the recipe's result, and `digest` is that of its machine code."""
-        if digest in self._safe:
+    def hazard(self, module: Module, recipe: Recipe, cubin: bytes) -> Hazard | None:
+        """`module` holds the recipe's result, and gives `cubin`."""
+        if (digest := code_digest(cubin, self._name)) in self._safe:
             return None
         pins = next((step.choices for step in recipe.passes if isinstance(step, Pin)), {})
         instructions = module.function(self._name).instructions()
@@ -61,6 +67,7 @@ class OriginalCode:
         functions = needs_of(module, module.function(self._name)).functions
         loads = {offset % SPECIALISED for offset in movable_loads(functions)}
         has_rounding = bool(open_rounding or (recipe.uses(Expect) and self._rounding.exposed))
+        code = None
         try:
             if has_rounding or loads:
                 code = trace(module, self._name, self._assembler, recipe.ptxas_flags, digest)
@@ -77,6 +84,8 @@ class OriginalCode:
                 raise
             reason = f"its machine code cannot be compared with the original's: {error}"
             return Hazard("rounding" if has_rounding else "load-order", reason)
+        if found := wait_hazard(cubin, self._name, code):
+            return found
         self._safe.add(digest)
         return None
 

@@ -15,7 +15,7 @@ from regfit.search.assembler import Assembler
 from regfit.search.figures import Figures, figures_of
 from regfit.search.goal import Goal
 from regfit.search.isolated_kernel import IsolatedKernel
-from regfit.search.original import Hazard
+from regfit.search.original import Hazard, wait_hazard
 from regfit.search.recipe import Recipe
 from regfit.search.tracing import code_digest
 from regfit.toolchain import Assembly, AssemblyError, demangle
@@ -33,18 +33,21 @@ class Variant(NamedTuple):
 
     def hazard(self, assembly: Assembly) -> Hazard | None:
         """`assembly` is of the variant alone."""
-        digest = code_digest(assembly.cubin, self.kernel.name)
-        return launch_hazard(self, assembly) or code_hazard(self.kernel, self.recipe, digest)
+        return launch_hazard(self, assembly) or code_hazard(self.kernel, self.recipe, assembly.cubin)
 
 
-def code_hazard(kernel: IsolatedKernel, recipe: Recipe, digest: bytes) -> Hazard | None:
-    """The slow part: the proof, and the machine code of the variant alone, which has this digest."""
+def code_hazard(kernel: IsolatedKernel, recipe: Recipe, cubin: bytes) -> Hazard | None:
+    """The slow part: the proof, and the machine code of the variant alone."""
     try:
         kernel.variants.prove(recipe)
     except Unproved as error:
         return Hazard("proof", str(error))
+    return _machine_hazard(kernel, kernel.variants.module(recipe), recipe, cubin)
+
+
+def _machine_hazard(kernel: IsolatedKernel, module: Module, recipe: Recipe, cubin: bytes) -> Hazard | None:
     original = kernel.original_code
-    return original.hazard(kernel.variants.module(recipe), recipe, digest) if original else None
+    return original.hazard(module, recipe, cubin) if original else wait_hazard(cubin, kernel.name)
 
 
 def launch_hazard(variant: Variant, assembly: Assembly) -> Hazard | None:
@@ -99,16 +102,16 @@ def module_hazards(
     first = next(iter(variants.values())).kernel
     try:
         before = first.original if len(module.kernels) == 1 else assembler(module.text)
-    except AssemblyError:
-        return {}
+    except AssemblyError as error:
+        before = error
     if isinstance(before, AssemblyError):  # nothing ran before
-        return {}
+        return {name: found for name in variants if (found := wait_hazard(assembly.cubin, name))}
     hazards: dict[str, Hazard] = {}
     for name, variant in variants.items():
-        old, new = code_digest(before.cubin, name), code_digest(assembly.cubin, name)
-        if (original := variant.kernel.original_code) and old != new:
+        if code_digest(before.cubin, name) != code_digest(assembly.cubin, name):
             # ptxas can make other code of a kernel in its module than of the kernel alone.
-            found = original.hazard(fitted, variant.recipe, new) or original.hazard(module, Recipe(), old)
+            found = _machine_hazard(variant.kernel, fitted, variant.recipe, assembly.cubin)
+            found = found or _machine_hazard(variant.kernel, module, Recipe(), before.cubin)
             hazards |= {name: found} if found else {}
         if variant.recipe != variant.kernel.reference and (found := launch_hazard(variant, assembly)):
             hazards[name] = found

@@ -25,10 +25,11 @@ class Untraceable(RegfitError):
 
 def code_digest(cubin: bytes, kernel: str) -> bytes:
     code = function_code(cubin)
-    return hashlib.sha256(b"".join(code.get(symbol, b"") for symbol in _symbols(cubin, kernel))).digest()
+    return hashlib.sha256(b"".join(code.get(symbol, b"") for symbol in symbols_of(cubin, kernel))).digest()
 
 
-def _symbols(cubin: bytes, kernel: str) -> list[str]:
+def symbols_of(cubin: bytes, kernel: str) -> list[str]:
+    """The kernel's, and those of its separately compiled callees."""
     callees = next(k.callees for k in kernels_of(read_cubin(cubin)) if k.name == kernel)
     return [kernel, *(callee.symbol for callee in callees if callee.symbol)]
 
@@ -39,7 +40,7 @@ def trace(module: Module, kernel: str, assembler: Assembler, flags: Sequence[str
     traced = assembler.without(_HIDES_LINES)(text, [*flags, *["-lineinfo"] * (not assembler.is_debug)]).cubin
     if code_digest(traced, kernel) != digest:
         raise Untraceable("ptxas makes other code of it with -lineinfo")
-    sections = list(disassembled(find_tool("nvdisasm"), traced, _symbols(traced, kernel)))
+    sections = list(disassembled(find_tool("nvdisasm"), traced, symbols_of(traced, kernel)))
     if not any(each.ptx_line for section in sections for each in section.instructions):
         raise Untraceable("ptxas gives it no line table")
     for section in sections:
