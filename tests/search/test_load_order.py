@@ -20,6 +20,7 @@ KERNEL(same_word) {
     x[T] = first + 1;
     if (first > 3) x[T + 4096] = __ldg(alias + (T + n - 2)) / first;
 }
+KERNEL(overwritten) { x[T] = 7; int seen = __ldg(alias + T); if (n == 2) x[T] = seen + 1; }
 KERNEL(odd_trips) {
     int t = T * n, sum = 0;
     EACH { if (i & 1) sum += __ldg(alias + t + i - 1); if (i != n - 1) x[t + i] = t + i; }
@@ -51,6 +52,12 @@ def test_a_load_may_not_be_merged_into_one_before_a_store(compiled, tmp_path):
     (path := tmp_path / "k.ptx").write_text(compiled)
     fitted = regfit.fit(path, kernel="same_word", registers=32, expect={"1": 2})
     assert "ld.global.nc" not in parse_module(fitted.ptx).function("same_word").text
+
+
+def test_a_store_that_only_such_a_load_reads_may_not_be_deleted(compiled):
+    _, cubin, hazard = build(compiled, 2, "overwritten")
+    assert accesses(cubin, "overwritten") == ["LDG", "STG", "STG", "LDG", "STG"]
+    assert hazard.kind == "load-order"
 
 
 @pytest.mark.parametrize("name", ["odd_trips", "pairs_of_trips"])

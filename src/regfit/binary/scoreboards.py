@@ -6,11 +6,11 @@ it. It may also wait for a later instruction of the same queue, since each finis
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from regfit.binary.encoding import Control, control_of
-from regfit.binary.flow import Flow
+from regfit.binary.flow import Flow, negated
 from regfit.binary.instruction import Instruction
 from regfit.binary.operands import MEMORY, SURFACE, TEXTURE
 
@@ -59,6 +59,8 @@ def early_uses(flow: Flow, code: bytes, arch: int) -> list[EarlyUse]:
             unfinished = {a: regs for a, regs in unfinished.items() if not a.scoreboards & control.waits}
             found[number] += _conflicts(instruction, unfinished)
             unfinished = _issued(instruction, control, unfinished)
+            if predicates := flow.section.effects[index].predicates:
+                unfinished = _unguarded(unfinished, predicates)
         for edge in () if block.calls else block.successors:
             for access, registers in unfinished.items():
                 if registers & ~entering[edge.block][access]:
@@ -81,13 +83,21 @@ def _queue(instruction: Instruction, is_write: bool) -> str:
 
 def _conflicts(instruction: Instruction, unfinished: _Unfinished) -> Iterator[EarlyUse]:
     for access, registers in unfinished.items():
-        if access.guard and instruction.guard not in ("", access.guard):  # they may exclude each other
+        if access.guard and instruction.guard == negated(access.guard):
             continue
         touched = registers & (instruction.writes | instruction.reads * access.is_write)
         if touched and access.queue == _queue(instruction, access.is_write):
             touched &= instruction.reads * access.is_write
         if touched:
             yield EarlyUse(instruction, touched.bit_length() - 1)
+
+
+def _unguarded(unfinished: _Unfinished, predicates: Container[str]) -> _Unfinished:
+    """Once a predicate is written, it no longer tells which threads made an access."""
+    after: _Unfinished = defaultdict(int)
+    for access, registers in unfinished.items():
+        after[access._replace(guard="") if access.guard.lstrip("!") in predicates else access] |= registers
+    return after
 
 
 def _issued(instruction: Instruction, control: Control, unfinished: _Unfinished) -> _Unfinished:

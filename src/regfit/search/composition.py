@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from regfit.binary import kernel_code
+from regfit.errors import ToolError
 from regfit.ptx.reader import parse_module
 from regfit.ptx.syntax import Module
 from regfit.search.assembler import Assembler
@@ -134,6 +135,8 @@ def _without_hazards(module: Module, assembler: Assembler, composition: Composit
         if composition.flags:
             picks = dict(_picks(list(picks), None))
         composition = _build(module, assembler, picks, ())
+    if reasons := [hazard.reason for hazard in hazards.values() if hazard.kind == "wait"]:
+        raise ToolError(f"no safe build was found: {reasons[0]}; try another release of ptxas")
     return composition
 
 

@@ -3,7 +3,8 @@
 `ld.global.nc` promises that the memory never changes, so ptxas moves such a load past stores, barriers and
 `griddepcontrol.wait` as its cap suggests. Programs break that promise and work, because their own build left
 the load in place. So in a variant, each load and each such event stand as in the PTX or as in the original's
-machine code. ptxas also merges loads of the same or adjacent words, which moves one of them unseen.
+machine code. ptxas also merges loads of the same or adjacent words, and deletes a store that only such a
+load would see, which moves the load unseen.
 """
 
 from collections import defaultdict
@@ -97,6 +98,8 @@ class LoadOrder:
         """Each of the loads that has or may have moved past a store or a wait, with that."""
         order, events = self._machine_order(variant, loads)
         textures = {load for load in loads if self._statements[load].name.startswith(_TEXTURE_READS)}
+        for load, store in self._behind_missing_stores(order, events, loads - textures):
+            yield self._statements[load], self._statements[store]
         for event, is_wait in events.items():
             # A texture is not coherent with the kernel's own stores in any order.
             for alike in (loads - textures, textures) if is_wait else (loads - textures,):
@@ -122,6 +125,18 @@ class LoadOrder:
             sides = self._order_of_original.sides(load, event)
             if (sides.after and has_earlier) or (sides.before and has_later):
                 yield load
+
+    def _behind_missing_stores(
+        self, order: _Order, events: dict[int, bool], loads: set[int]
+    ) -> Iterator[tuple[int, int]]:
+        """A store without an instruction is dead, or a later one overwrites it, perhaps beyond the load."""
+        missing = [e for e, is_wait in self._of_original[1].items() if not is_wait and e not in events]
+        stores = [event for event, is_wait in events.items() if not is_wait]
+        for load in sorted(order.places.keys() & loads) if missing else ():
+            if any(self._order_of_original.sides(load, store).before for store in stores):
+                yield from (
+                    (load, store) for store in missing if self._order_of_original.sides(load, store).after
+                )
 
     def _in_turns(self, order: _Order, loads: set[int], store: int) -> Iterator[int]:
         """Known values let ptxas merge both the loads and the stores of several trips, and what is left of
@@ -170,10 +185,14 @@ class LoadOrder:
                     order.add(op.location.offset, 0, block, index)
         return order
 
-    @cached_property
+    @property
     def _order_of_original(self) -> _Order:
+        return self._of_original[0]
+
+    @cached_property
+    def _of_original(self) -> tuple[_Order, dict[int, bool]]:
         loads = {at for at, s in self._statements.items() if s.name.startswith(("ld.", *_TEXTURE_READS))}
-        return self._machine_order(self._original(), loads)[0]
+        return self._machine_order(self._original(), loads)
 
     def _machine_order(self, trace: Trace, loads: set[int]) -> tuple[_Order, dict[int, bool]]:
         """With the events, and whether each is a wait."""

@@ -44,7 +44,7 @@ class OriginalCode:
         self._module = variants.module(reference)
         self._code = lower(self._module, self._module.function(self._name))
         self.digest = code_digest(cubin, self._name)
-        self._safe = {self.digest}
+        self._safe = set[bytes]() if reference.passes else {self.digest}
         functions = needs_of(self._module, self._module.function(self._name)).functions
         self._rounding = Rounding(self._code, functions[1:], lambda: self._trace)
         self._load_order = LoadOrder(self._code, functions, lambda: self._trace)
@@ -60,6 +60,8 @@ class OriginalCode:
         """`module` holds the recipe's result, and gives `cubin`."""
         if (digest := code_digest(cubin, self._name)) in self._safe:
             return None
+        if digest == self.digest:  # with `exact`, this is not the user's own code
+            return wait_hazard(cubin, self._name)
         pins = next((step.choices for step in recipe.passes if isinstance(step, Pin)), {})
         instructions = module.function(self._name).instructions()
         unrounded = {s.offset % SPECIALISED for s in instructions if lacks_rounding(s.name)}

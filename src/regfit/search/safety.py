@@ -108,14 +108,24 @@ def module_hazards(
         return {name: found for name in variants if (found := wait_hazard(assembly.cubin, name))}
     hazards: dict[str, Hazard] = {}
     for name, variant in variants.items():
-        if code_digest(before.cubin, name) != code_digest(assembly.cubin, name):
-            # ptxas can make other code of a kernel in its module than of the kernel alone.
-            found = _machine_hazard(variant.kernel, fitted, variant.recipe, assembly.cubin)
-            found = found or _machine_hazard(variant.kernel, module, Recipe(), before.cubin)
-            hazards |= {name: found} if found else {}
+        if found := _hazard_in_module(variant, (module, before.cubin), (fitted, assembly.cubin)):
+            hazards[name] = found
         if variant.recipe != variant.kernel.reference and (found := launch_hazard(variant, assembly)):
             hazards[name] = found
     return hazards or _side_effects(variants, before, assembly)
+
+
+def _hazard_in_module(
+    variant: Variant, old: tuple[Module, bytes], new: tuple[Module, bytes]
+) -> Hazard | None:
+    """ptxas can make other code of a kernel in its module than of the kernel alone."""
+    kernel, (module, before), (fitted, after) = variant.kernel, old, new
+    if code_digest(before, kernel.name) == code_digest(after, kernel.name):
+        return wait_hazard(after, kernel.name) if kernel.reference.passes else None
+    if found := _machine_hazard(kernel, fitted, variant.recipe, after):
+        return found
+    found = _machine_hazard(kernel, module, Recipe(), before)
+    return found if found and found.kind != "wait" else None
 
 
 def _side_effects(variants: Mapping[str, Variant], before: Assembly, after: Assembly) -> dict[str, Hazard]:
