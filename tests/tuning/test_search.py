@@ -106,6 +106,16 @@ def test_within_noise_the_default_stays(milliseconds, noise):
     assert searched(*(rewritten(Code(milliseconds)) for _ in range(40)), noise=noise)[0] is None
 
 
+@pytest.mark.parametrize("has_other_launches", [False, True])
+def test_noise_at_the_searched_launch_leaves_the_verdict_to_the_others(has_other_launches):
+    trials = Trials(Replayer(noise=0.15), None, None)
+    trials.admit(rewritten(Code(0.88)))
+    finalists = Search(trials, time.monotonic(), 1000, lambda _: None).decide(has_other_launches)
+    (trial,) = trials.all
+    assert trial.timing.upper_quartile > trials.default.lower_quartile
+    assert finalists.faster == (trial,) * has_other_launches
+
+
 def test_early_luck_does_not_count_in_the_verdict():
     assert searched(candidate(Code(1.0, lucky_runs=15)))[0] is None
 

@@ -8,7 +8,15 @@ from itertools import product
 from regfit.rewrite.expect import Expect
 from regfit.search.space import Point
 from regfit.tuning.candidates import Candidate, Job, Stage
-from regfit.tuning.trials import FEWEST_FINAL_REPEATS, FINAL_REPEATS, Trial, Trials, beats, fastest_first
+from regfit.tuning.trials import (
+    FEWEST_FINAL_REPEATS,
+    FINAL_REPEATS,
+    Trial,
+    Trials,
+    beats,
+    fastest_first,
+    gains_on,
+)
 from regfit.tuning.workers import BuildPool
 
 Report = Callable[[str], None]
@@ -32,7 +40,7 @@ _KNOBS_END, _CAPS_END, _SEEDS_END, _REFINEMENT_END, _HALVING_END = 0.45, 0.55, 0
 @dataclass(frozen=True)
 class Finalists:
     faster: tuple[Trial, ...] = ()
-    """Those that beat the default at the searched launch and may win, an attribute first."""
+    """Those that are faster than the default at the searched launch and may win, an attribute first."""
     knobs: Trial | None = None
     rejected: Trial | None = None
     narrowing: Trial | None = None
@@ -107,9 +115,9 @@ class Search:
         finalists = [*eligible, *filter(None, (rejected, narrowing))]
         repeats = trials.affordable(FINAL_REPEATS, len(finalists) + 1, self._seconds * 0.05)
         trials.retime(finalists, max(repeats, FEWEST_FINAL_REPEATS))
-        faster = (
-            trial for trial in eligible if beats(trial.timing, trials.default) and trials.recheck(trial)
-        )
+        # Where other launches are timed too, the total decides whether a gain is more than noise.
+        is_faster = gains_on if has_other_launches else beats
+        faster = (t for t in eligible if is_faster(t.timing, trials.default) and trials.recheck(t))
         return Finalists(tuple(faster), knobs, rejected, narrowing)
 
     def _best(self, group: Sequence[Trial]) -> Trial | None:

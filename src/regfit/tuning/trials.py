@@ -65,9 +65,14 @@ def timing_of(samples: Sequence[float]) -> Timing:
     return Timing(median, lower, upper, len(samples))
 
 
+def gains_on(timing: Timing, other: Timing) -> bool:
+    """By enough to be worth having."""
+    return timing.median * LEAST_GAIN <= other.median
+
+
 def beats(timing: Timing, other: Timing) -> bool:
-    """By more than noise: the middle halves of their runs are apart, and the gain is worth having."""
-    return timing.upper_quartile < other.lower_quartile and timing.median * LEAST_GAIN <= other.median
+    """By more than noise too: the middle halves of their runs are apart."""
+    return gains_on(timing, other) and timing.upper_quartile < other.lower_quartile
 
 
 def handicap(candidate: Candidate) -> float:
