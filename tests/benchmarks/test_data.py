@@ -13,6 +13,7 @@ from benchmarks.manifest import Variant
 from benchmarks.measurement import Measurement
 from benchmarks.suite import FULL_SUITE, SUITE
 from benchmarks.tables import write_csv
+from regfit.tuning.trials import LEAST_GAIN
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "benchmarks" / "data"
@@ -65,18 +66,37 @@ def test_the_gains_of_whole_programs_are_those_of_their_rows():
 
 def test_the_gains_of_real_programs_follow_from_their_rows():
     rows, page, readme = rows_of("hecbench"), words_of("docs/benchmarks.md"), words_of("README.md")
-    gains = {row["program"]: float(row["measured"]) for row in rows}
-    mean = statistics.geometric_mean(gains.values())
-    others = statistics.geometric_mean(gain for name, gain in gains.items() if name != "base64e")
-    over_knobs = mean / statistics.geometric_mean(float(row["knobs"]) for row in rows)
-    assert re.search(rf"build \| {mean:.2f}× \|.*\| {others:.2f}× \|.*found \| {over_knobs:.2f}× \|", page)
-    assert f"{mean:.2f}× faster" in readme and f"the mean is {others:.2f}×" in readme
-    tuned = [row for row in rows if row["recipe"]]
-    assert all(f"{len(tuned)} of the {len(rows)} gained" in text for text in (page, readme))
-    for row in tuned:
-        gain = float(row["default_ms"]) / float(row["tuned_ms"])
-        assert gain == pytest.approx(gains[row["program"]], abs=0.001)
-        assert f"| `{row['program']}` | {gains[row['program']]:.2f}× | {float(row['claimed']):.2f}× |" in page
+
+    def means(column, chosen=rows):
+        return statistics.geometric_mean(float(row[column]) for row in chosen)
+
+    columns, others = ("measured", "fixed_measured"), [row for row in rows if row["program"] != "base64e"]
+    for title, figures in (
+        ("nvcc's build", [means(column) for column in columns]),
+        ("`base64e`", [means(column, others) for column in columns]),
+        ("search found", [means(column) / means("knobs") for column in columns]),
+    ):
+        assert f"{title} | {figures[0]:.2f}× | {figures[1]:.2f}× |" in page
+    assert f"{means('measured'):.2f}× faster" in readme
+    assert f"the mean is {means('measured', others):.2f}×" in readme
+    gained = sum(float(row["measured"]) >= LEAST_GAIN for row in rows)
+    assert all(f"{gained} of the {len(rows)} gained" in text for text in (page, readme))
+    for row in (row for row in rows if row["recipe"]):
+        measured, claimed, fixed = (float(row[name]) for name in ("measured", "claimed", "fixed_measured"))
+        assert float(row["default_ms"]) / float(row["tuned_ms"]) == pytest.approx(measured, rel=0.001)
+        cells = rf"{measured:.2f}× \| {claimed:.2f}× \|[^|]*\| {fixed:.2f}×"
+        assert re.search(rf"\| `{row['program']}` \| {cells} \|", page)
+
+
+def test_the_gains_of_tuning_follow_from_their_rows():
+    rows, page = rows_of("tuning"), words_of("docs/benchmarks.md")
+    for title, kernels in (("Core suite", SUITE), ("Whole suite", FULL_SUITE)):
+        own = [row for row in rows if row["kernel"] in kernels]
+        over_default, over_knobs = (
+            statistics.geometric_mean(float(row[side]) / float(row["regfit_ms"]) for row in own)
+            for side in ("default_ms", "knobs_ms")
+        )
+        assert f"| {title} | {over_default:.2f}× | {over_knobs:.2f}× |" in page
 
 
 def speed_record():

@@ -179,7 +179,8 @@ def test_a_generated_kernel_is_reported_tuned_and_given_its_rule(
     printed = output_of(sys.executable, EXAMPLES / script)
     assert regfit.report("cache", kernel=pattern).kernels[0].threads_source == "launch"
     # A variant wins however fast it is, so that there is a rule to save.
-    monkeypatch.setattr("regfit.tuning.search.beats", lambda *_: True)
+    for judge in ("beats", "gains_on"):
+        monkeypatch.setattr(f"regfit.tuning.search.{judge}", lambda *_: True)
     monkeypatch.setattr("regfit.tuning.tuner.winner_of", lambda _, finalists: finalists[-1])
     result = regfit.tune([sys.executable, EXAMPLES / script], kernel=pattern, seconds=4)
     best = result.kernels[0].best
