@@ -63,6 +63,25 @@ def test_ctrl_c_kills_the_children_too(hang):
     assert hang.ended()
 
 
+def test_ctrl_c_just_as_a_tool_starts_kills_it_too(hang, monkeypatch):
+    start = subprocess.Popen
+
+    def interrupted(*arguments, **options):
+        process = start(*arguments, **options)
+        assert hang.started()
+        signal.raise_signal(signal.SIGINT)
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run_tool(hang.command)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert hang.ended()
+
+
 def test_a_workers_tool_can_be_stopped(hang):
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(run_tool, hang.command)

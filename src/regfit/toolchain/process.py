@@ -58,7 +58,7 @@ def run_tool(
     program = command[0]
     process = None
     try:
-        with _registry.lock:
+        with _signals_deferred(), _registry.lock:
             if _registry.refusals:
                 raise ToolStopped(f"{program} was stopped")
             process = _start(command, cwd, env)
@@ -120,6 +120,25 @@ def _time_limit(default: float) -> float:
     if not seconds > 0:
         raise InputError(f"REGFIT_TOOL_TIMEOUT must be a positive number of seconds, not {setting!r}")
     return min(seconds, _LONGEST_TIMEOUT)
+
+
+@contextlib.contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """A handler that ran between a tool's start and its registration would leave the tool behind.
+
+    Handlers run on the main thread alone. A signal mask would not do, since the tool would inherit it.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    handled = [n for n in (signal.SIGINT, signal.SIGTERM) if is_main and callable(signal.getsignal(n))]
+    arrived: list[int] = []
+    handlers = {n: signal.signal(n, lambda number, _: arrived.append(number)) for n in handled}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for each in arrived:
+            signal.raise_signal(each)
 
 
 def _start(
