@@ -87,9 +87,9 @@ def _build(kernel: SuiteKernel, ptx: str, folder: Path) -> None:
             continue
         rows = []
         for number, trial in enumerate(trial for trial in search.trials if not trial.excess):
-            (folder / f"{stem}-{number}.cubin").write_bytes(cubin := subject.assemble(trial.recipe).cubin)
+            (folder / f"{stem}-{number}.cubin").write_bytes(trial.cubin)
             figures = trial.figures
-            size = len(kernel_code(cubin)[kernel.entry])
+            size = len(kernel_code(trial.cubin)[kernel.entry])
             sizes = figures.spill_bytes, figures.shared_bytes
             instructions = issued(subject.variants.code(trial.recipe), size)
             estimates = instructions, slowness(trial.recipe, figures, search.goal)

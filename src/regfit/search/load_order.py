@@ -52,6 +52,12 @@ class _Order:
         self._flows = flows
         self.places: dict[int, list[_Place]] = defaultdict(list)
         """By the offset of a statement in the input. Unrolling gives it several."""
+        self.events: dict[int, bool] = {}
+        """In machine code, the statements that store or wait, and whether each is a wait."""
+
+    @property
+    def stores(self) -> Iterator[int]:
+        return (event for event, is_wait in self.events.items() if not is_wait)
 
     def add(self, statement: int, routine: int, block: int, index: int) -> None:
         self.places[statement].append(_Place(routine, self._flows[routine].rank[block], index, block))
@@ -96,23 +102,28 @@ class LoadOrder:
         self, variant: Trace, loads: set[int], is_specialised: bool = False
     ) -> Iterator[tuple[Statement, Statement]]:
         """Each of the loads that has or may have moved past a store or a wait, with that."""
-        order, events = self._machine_order(variant, loads)
+        order = self._machine_order(variant, loads)
         textures = {load for load in loads if self._statements[load].name.startswith(_TEXTURE_READS)}
-        for load, store in self._behind_missing_stores(order, events, loads - textures):
+        for load, store in self._behind_missing_stores(order, loads - textures):
             yield self._statements[load], self._statements[store]
-        for event, is_wait in events.items():
+        for event, is_wait in order.events.items():
+            # Known values let ptxas merge both the loads and the stores of several trips, and what is left
+            # of them takes turns as before.
+            hides_trips = is_specialised and not is_wait
             # A texture is not coherent with the kernel's own stores in any order.
             for alike in (loads - textures, textures) if is_wait else (loads - textures,):
-                crossing = [*self._moved(order, alike, event), *self._merged(order, alike, event)]
-                if is_specialised and not is_wait:
-                    crossing += self._in_turns(order, alike, event)
+                crossing = [
+                    *self._moved(order, alike, event, hides_trips),
+                    *self._merged(order, alike, event),
+                ]
                 yield from ((self._statements[load], self._statements[event]) for load in sorted(crossing))
 
-    def _moved(self, order: _Order, loads: set[int], event: int) -> Iterator[int]:
+    def _moved(self, order: _Order, loads: set[int], event: int, hides_trips: bool) -> Iterator[int]:
         for load in order.places.keys() & loads:
             if self._is_as_written(order, load, event):
-                continue
-            if order.relation(load, event) != self._order_of_original.relation(load, event):
+                if hides_trips and all(self._order_of_ptx.sides(load, event)):
+                    yield load
+            elif order.relation(load, event) != self._order_of_original.relation(load, event):
                 yield load
 
     def _merged(self, order: _Order, loads: set[int], event: int) -> Iterator[int]:
@@ -126,25 +137,13 @@ class LoadOrder:
             if (sides.after and has_earlier) or (sides.before and has_later):
                 yield load
 
-    def _behind_missing_stores(
-        self, order: _Order, events: dict[int, bool], loads: set[int]
-    ) -> Iterator[tuple[int, int]]:
+    def _behind_missing_stores(self, order: _Order, loads: set[int]) -> Iterator[tuple[int, int]]:
         """A store without an instruction is dead, or a later one overwrites it, perhaps beyond the load."""
-        missing = [e for e, is_wait in self._of_original[1].items() if not is_wait and e not in events]
-        stores = [event for event, is_wait in events.items() if not is_wait]
+        original = self._order_of_original
+        missing = [store for store in original.stores if store not in order.events]
         for load in sorted(order.places.keys() & loads) if missing else ():
-            if any(self._order_of_original.sides(load, store).before for store in stores):
-                yield from (
-                    (load, store) for store in missing if self._order_of_original.sides(load, store).after
-                )
-
-    def _in_turns(self, order: _Order, loads: set[int], store: int) -> Iterator[int]:
-        """Known values let ptxas merge both the loads and the stores of several trips, and what is left of
-        them takes turns as before."""
-        written = self._order_of_ptx
-        for load in order.places.keys() & written.places.keys() & loads:
-            if all(written.sides(load, store)) and self._is_as_written(order, load, store):
-                yield load
+            if any(original.sides(load, store).before for store in order.stores):
+                yield from ((load, store) for store in missing if original.sides(load, store).after)
 
     def _is_as_written(self, order: _Order, load: int, event: int) -> bool:
         written = self._order_of_ptx
@@ -185,19 +184,14 @@ class LoadOrder:
                     order.add(op.location.offset, 0, block, index)
         return order
 
-    @property
-    def _order_of_original(self) -> _Order:
-        return self._of_original[0]
-
     @cached_property
-    def _of_original(self) -> tuple[_Order, dict[int, bool]]:
+    def _order_of_original(self) -> _Order:
         loads = {at for at, s in self._statements.items() if s.name.startswith(("ld.", *_TEXTURE_READS))}
         return self._machine_order(self._original(), loads)
 
-    def _machine_order(self, trace: Trace, loads: set[int]) -> tuple[_Order, dict[int, bool]]:
-        """With the events, and whether each is a wait."""
+    def _machine_order(self, trace: Trace, loads: set[int]) -> _Order:
         flows = [_graph(section) for section in trace]
-        order, events = _Order(flows), dict[int, bool]()
+        order = _Order(flows)
         for routine, (section, flow) in enumerate(zip(trace, flows, strict=True)):
             for block in flow.order[1:]:
                 for index in range(section.blocks[block - 1].start, section.blocks[block - 1].end):
@@ -206,11 +200,11 @@ class LoadOrder:
                         continue
                     is_wait = _is_wait(instruction, self._statements[at])
                     if is_wait or instruction.mnemonic in _STORES:
-                        events[at] = is_wait
+                        order.events[at] = is_wait
                     elif at not in loads or not instruction.opcode.startswith(("LDG", *_TEXTURE_UNIT)):
                         continue
                     order.add(at, routine, block, index)
-        return order, events
+        return order
 
 
 def _graph(section: MachineFlow) -> Flow:
