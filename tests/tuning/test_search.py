@@ -199,6 +199,27 @@ def test_launches_add_up_by_their_time_and_their_noise_averages_out():
 
 
 @pytest.mark.parametrize(
+    ("in_program", "variant", "migrates", "slowdown"),
+    [
+        pytest.param(9, 6, False, 5 / 9, id="a replay adds the launch's latency"),
+        pytest.param(5, 6, False, 4 / 8, id="which is no more than an empty launch"),
+        pytest.param(5, 2, False, 1 / 9, id="nor than half of any time"),
+        pytest.param(20, 6, False, 6 / 10, id="a slow launch in the program may be chance"),
+        pytest.param(20, 6, True, 16 / 20, id="but with managed memory it waits for pages"),
+        pytest.param(0, 6, True, 6 / 10, id="not timed in a program"),
+    ],
+)
+def test_a_gain_is_claimed_as_the_program_would_show_it(in_program, variant, migrates, slowdown):
+    trial = Trial(rewritten(Code(1)), None, SAME, None)
+    replayed = Measured(
+        Sample(None, (), in_program, 1, 1.0), Timing(10, 10, 10, 31), {trial: Timing(*[variant] * 3, 31)}
+    )
+    measured = replayed.as_in_program(empty_launch=2, migrates=migrates)
+    assert overall([measured], trial).median == pytest.approx(slowdown)
+    assert overall([measured], None).median == 1
+
+
+@pytest.mark.parametrize(
     ("steps", "milliseconds", "wins"),
     [
         ("fence(spacing=80); ", 0.494, True),

@@ -129,7 +129,11 @@ class Replay:
         except Refused as refusal:
             raise Unreplayable(f"The driver refuses the program's own launch: {refusal}.") from None
         snapshot.learn()
-        self._overhead = self._event_overhead()
+        one, two = self._empty_launches()
+        self.empty_launch = max(two - one, 0)
+        """The milliseconds that a replay takes for a kernel that does nothing."""
+        self._overhead = max(one - self.empty_launch, 0)
+        """What a pair of events adds to a kernel's time, which would hide part of a short kernel's gain."""
         self.coverage = Coverage(snapshot.saved_bytes, snapshot.changed_bytes, is_all, formats)
 
     def load(self, cubin: bytes) -> Loaded:
@@ -161,11 +165,11 @@ class Replay:
         runs = [(self._preparing(c), [self._launch.call(self._driver, c.function)]) for c in codes]
         return [max(time - self._overhead, time * _LEAST_OWN_SHARE) for time in self._between_events(runs)]
 
-    def _event_overhead(self) -> float:
-        """What a pair of events adds to a kernel's time, which would hide part of a short kernel's gain."""
+    def _empty_launches(self) -> tuple[float, float]:
+        """The time between two events, around one launch and around two."""
         nothing = self._sweeps.lingering(0)
         times = self._between_events([([], [nothing] * (1 + n % 2)) for n in range(_SAMPLES_AT_ONCE)])
-        return max(2 * statistics.median(times[::2]) - statistics.median(times[1::2]), 0)
+        return statistics.median(times[::2]), statistics.median(times[1::2])
 
     def _between_events(self, runs: Sequence[tuple[list[Call], list[Call]]]) -> list[float]:
         """Each run is the calls that prepare it, and those that are timed."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from regfit.measure.hazards import Unreplayable
 from regfit.measure.replay import Refused
@@ -27,11 +27,22 @@ class Measured:
     default: Timing
     timings: Mapping[Trial, Timing]
     """A finalist that the driver refused here has none."""
-    reach: float = 1.0
-    """The part of the launch's time in the program that a replay has, and so that a variant can change."""
+    extra: float = 0.0
+    """Milliseconds that the launch takes in the program beyond a replay, whichever code runs."""
 
     def slowdown(self, milliseconds: float) -> float:
-        return 1 + self.reach * (milliseconds / self.default.median - 1)
+        return (milliseconds + self.extra) / (self.default.median + self.extra)
+
+    def as_in_program(self, empty_launch: float, migrates: bool) -> "Measured":
+        """With `extra` from the first run's time, as far as a known cause explains the difference.
+
+        A replay adds the latency of a launch, which a profile leaves out. It has no pages to wait for.
+        """
+        if not self.sample.milliseconds:
+            return self
+        fastest = min(timing.lower_quartile for timing in (self.default, *self.timings.values()))
+        extra = max(self.sample.milliseconds - self.default.median, -empty_launch, -fastest / 2)
+        return replace(self, extra=extra if migrates else min(extra, 0))
 
 
 def measure(

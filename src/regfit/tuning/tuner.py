@@ -259,8 +259,7 @@ def fields_for(target: Target) -> list[Field]:
 
 
 def _measured(sample: Sample, default: Timing, timings: Mapping[Trial, Timing], replay: Replay) -> Measured:
-    is_timed = replay.migrates and sample.milliseconds > 0
-    return Measured(sample, default, timings, min(default.median / sample.milliseconds, 1) if is_timed else 1)
+    return Measured(sample, default, timings).as_in_program(replay.empty_launch, replay.migrates)
 
 
 def _as_launched(problem: Problem, usage: Usage, launch: Launch) -> Problem:
