@@ -1,6 +1,7 @@
 """Where a kernel's PTX is found, and which candidates are built."""
 
 import json
+import math
 import re
 import struct
 import subprocess
@@ -32,6 +33,7 @@ from regfit.tuning.limits import LaunchLimits, Original, SeenLaunches, launch_li
 from regfit.tuning.profile import Identity, PtxLocations
 from regfit.tuning.settings import Settings
 from regfit.tuning.sources import Source, find_source, target_of
+from regfit.tuning.workers import workers_for
 from regfit.verify import Unproved
 
 HOPPER = architecture("sm_90")
@@ -131,6 +133,7 @@ def test_no_cap_is_tried_on_a_load_that_ptxas_could_move_behind_its_store(proble
         )
     ]
     assert {(str(c.recipe).split(";")[0], c.attribute) for c in built} == {("v1: coherent", None)}
+    assert "v1: coherent; bounds(registers=40)" in [str(c.recipe) for c in built]
 
 
 def test_no_flag_is_offered_that_would_change_another_kernel(problem_of):
@@ -167,6 +170,24 @@ def test_passes_for_speed_are_tried_by_tune_alone(problem_of, ptx, cap):
     untimed = Space(builder.kernel, goal_for(builder.kernel, Budget(registers=40)))
     points = [*untimed.seeds(), *untimed.near(Point())]
     assert points and not any(step.is_for_speed for point in points for step in point.steps)
+
+
+@pytest.mark.parametrize("job", [Job(Stage.UNCAPPED), Job(Stage.KNOBS, 40), Job(Stage.SEEDS, 40, None, 1, 5)])
+def test_a_split_job_builds_each_recipe_once(problem_of, job):
+    problem = problem_of(shape(256))
+    whole = [candidate.recipe for candidate in Builder(problem).build(job)]
+    parts = [[candidate.recipe for candidate in Builder(problem).build(part)] for part in job.split(3)]
+    assert sum(map(bool, parts)) > 1
+    assert [recipe for part in parts for recipe in part] == whole
+
+
+def test_one_job_is_shared_among_the_cores(problem_of, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(3))
+    problem, job = problem_of(shape(256)), Job(Stage.KNOBS, 40)
+    with workers_for(problem) as pool:
+        codes = {candidate.code for candidate in pool.build([job], math.inf)}
+        assert len(pool._workers) == 3
+    assert codes == {candidate.code for candidate in Builder(problem).build(job)}
 
 
 def test_relocatable_candidates_are_linked(problem_of):

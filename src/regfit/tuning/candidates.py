@@ -142,6 +142,10 @@ class Job:
     narrows: bool = False
     """Build as `--fixed-launches` would, only to tell what that option gains."""
 
+    def split(self, count: int) -> list["Job"]:
+        """The same work, for that many builders."""
+        return [replace(self, part=self.part * count + n, parts=self.parts * count) for n in range(count)]
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -245,18 +249,28 @@ class Builder:
         return shape.block if is_smaller and self._can_expect(Expect(expecting_block(shape.block))) else None
 
     def _recipes(self, job: Job, space: Space) -> Iterator[tuple[Point | None, Recipe]]:
-        expect = (job.point and job.point.expect) or space.goal.expect
-        if job.stage is Stage.UNCAPPED and not expect:
-            yield None, Recipe()
-        if job.stage in (Stage.UNCAPPED, Stage.KNOBS) and not expect:
-            # Without a block size ptxas allocates otherwise, and any launch stays valid.
-            bare = self.kernel.base.then(Bounds(job.cap)) if job.cap else self.kernel.base
-            yield from ((None, r) for r in (bare, *(bare.then(UsageLevel(level)) for level in space.levels)))
-        points = self._points(job, space)
-        first, end = (len(points) * part // job.parts for part in (job.part, job.part + 1))
-        for point in map(space.made_safe, points[first:end]):
-            if not (expect := space.expect_of(point)) or self._can_expect(expect):
+        choices = [*dict.fromkeys((*self._plain_choices(job, space), *self._points(job, space)))]
+        first, end = (len(choices) * part // job.parts for part in (job.part, job.part + 1))
+        for choice in choices[first:end]:
+            if isinstance(choice, Recipe):
+                yield None, choice
+            elif not (expect := space.expect_of(choice)) or self._can_expect(expect):
+                point = space.made_safe(choice)
                 yield point, space.recipe(point)
+
+    def _plain_choices(self, job: Job, space: Space) -> Iterator[Recipe | Point]:
+        """Without a block size ptxas allocates otherwise, and any launch stays valid."""
+        expect = (job.point and job.point.expect) or space.goal.expect
+        if expect or job.stage not in (Stage.UNCAPPED, Stage.KNOBS):
+            return
+        if job.stage is Stage.UNCAPPED and self.kernel.base.passes:
+            yield Recipe()
+        bare = self.kernel.base.then(Bounds(job.cap)) if job.cap else self.kernel.base
+        for level in (None, *space.levels):
+            recipe = bare if level is None else bare.then(UsageLevel(level))
+            point = Point(level=level, is_uncapped=not job.cap)
+            # Only a point is tried again after a hazard.
+            yield point if space.recipe(point) == recipe else recipe
 
     def _can_expect(self, expect: Expect) -> bool:
         if expect not in self._refused:

@@ -4,6 +4,7 @@ Not `multiprocessing`: its workers either import the user's script again, or inh
 """
 
 import contextlib
+import math
 import os
 import pickle
 import queue
@@ -57,9 +58,11 @@ class _Workers:
         self._workers: list[tuple[subprocess.Popen[bytes], threading.Thread]] = []
 
     def build(self, jobs: Sequence[Job], deadline: float) -> Iterator[Candidate]:
-        for job in jobs:
-            self._jobs.put((job, deadline))
-        self._unfinished += len(jobs)
+        # A kernel with one occupancy step has few jobs, which would leave most cores idle.
+        parts = [part for job in jobs for part in job.split(math.ceil(self._count / len(jobs)))]
+        for part in parts:
+            self._jobs.put((part, deadline))
+        self._unfinished += len(parts)
         while len(self._workers) < min(self._count, self._unfinished):
             self._start()
         while self._unfinished and (seconds := deadline - time.monotonic()) > 0:
