@@ -18,7 +18,7 @@ from regfit.tuning.judging import Measured, overall, winner_of
 from regfit.tuning.results import Timing
 from regfit.tuning.samples import Sample
 from regfit.tuning.search import Search
-from regfit.tuning.trials import Trial, Trials
+from regfit.tuning.trials import Trial, Trials, timing_of
 
 SAME = Difference(True)
 
@@ -199,20 +199,21 @@ def test_launches_add_up_by_their_time_and_their_noise_averages_out():
 
 
 @pytest.mark.parametrize(
-    ("in_program", "variant", "migrates", "slowdown"),
+    ("in_program", "default", "variant", "migrates", "slowdown"),
     [
-        pytest.param(9, 6, False, 5 / 9, id="a replay adds the launch's latency"),
-        pytest.param(5, 6, False, 4 / 8, id="which is no more than an empty launch"),
-        pytest.param(5, 2, False, 1 / 9, id="nor than half of any time"),
-        pytest.param(20, 6, False, 6 / 10, id="a slow launch in the program may be chance"),
-        pytest.param(20, 6, True, 16 / 20, id="but with managed memory it waits for pages"),
-        pytest.param(0, 6, True, 6 / 10, id="not timed in a program"),
+        pytest.param(9, 10, 6, False, 5 / 9, id="a replay adds the launch's latency"),
+        pytest.param(5, 10, 6, False, 4.2 / 8.2, id="which is less than an empty launch"),
+        pytest.param(5, 10, 2, False, 1 / 9, id="and than half of any time"),
+        pytest.param(798, 800, 40, False, 40 / 800, id="and is lost in a long launch's noise"),
+        pytest.param(20, 10, 6, False, 6 / 10, id="a slow launch in the program may be chance"),
+        pytest.param(20, 10, 6, True, 16 / 20, id="but with managed memory it waits for pages"),
+        pytest.param(0, 10, 6, True, 6 / 10, id="not timed in a program"),
     ],
 )
-def test_a_gain_is_claimed_as_the_program_would_show_it(in_program, variant, migrates, slowdown):
+def test_a_gain_is_claimed_as_the_program_would_show_it(in_program, default, variant, migrates, slowdown):
     trial = Trial(rewritten(Code(1)), None, SAME, None)
     replayed = Measured(
-        Sample(None, (), in_program, 1, 1.0), Timing(10, 10, 10, 31), {trial: Timing(*[variant] * 3, 31)}
+        Sample(None, (), in_program, 1, 1.0), timing_of([default]), {trial: timing_of([variant])}
     )
     measured = replayed.as_in_program(empty_launch=2, migrates=migrates)
     assert overall([measured], trial).median == pytest.approx(slowdown)

@@ -11,6 +11,7 @@ from regfit.tuning.samples import Sample
 from regfit.tuning.trials import (
     FEWEST_FINAL_REPEATS,
     FINAL_REPEATS,
+    LEAST_GAIN,
     Replayer,
     Trial,
     Trials,
@@ -41,7 +42,9 @@ class Measured:
         if not self.sample.milliseconds:
             return self
         fastest = min(timing.lower_quartile for timing in (self.default, *self.timings.values()))
-        extra = max(self.sample.milliseconds - self.default.median, -empty_launch, -fastest / 2)
+        # In a long launch the latency is lost in noise, which would inflate a large gain.
+        latency = max(empty_launch - self.default.median * (LEAST_GAIN - 1), 0)
+        extra = max(self.sample.milliseconds - self.default.median, -latency, -fastest / 2)
         return replace(self, extra=extra if migrates else min(extra, 0))
 
 
