@@ -83,7 +83,7 @@ def test_the_gains_of_real_programs_follow_from_their_rows():
     assert all(f"{gained} of the {len(rows)} gained" in text for text in (page, readme))
     for row in (row for row in rows if row["recipe"]):
         measured, claimed, fixed = (float(row[name]) for name in ("measured", "claimed", "fixed_measured"))
-        assert float(row["default_ms"]) / float(row["tuned_ms"]) == pytest.approx(measured, rel=0.001)
+        assert float(row["default_ms"]) / float(row["tuned_ms"]) == pytest.approx(measured, abs=0.001)
         cells = rf"{measured:.2f}× \| {claimed:.2f}× \|[^|]*\| {fixed:.2f}×"
         assert re.search(rf"\| `{row['program']}` \| {cells} \|", page)
 

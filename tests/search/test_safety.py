@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support.kernels import HEADER, entry, lines, loads, ring, stores
+from support.kernels import HEADER, entry, loads, loads_then_store, ring, stores
 from support.machine import instructions_of
 from support.releases import OTHERS
 
@@ -45,10 +45,7 @@ def test_loads_stay_behind_the_wait_for_an_earlier_kernel(nvcc, ptxas, tmp_path)
 
 
 def test_a_load_stays_before_a_store_through_another_pointer(ptx_file, ptxas):
-    early = lines("ld.global.nc.s16 %r{i}, [%rd1+{at}];", N, start=100)
-    cleared = "ld.global.u64 %rd2, [%rd0]; st.global.u8 [%rd2], 0;"
-    body = early + cleared + lines("st.global.u32 [%rd2+{at}], %r{i};", N, start=100)
-    path = ptx_file(body)
+    path = ptx_file(loads_then_store(N))
     capped = assemble(ptxas, path.read_text().replace("\n{\n", "\n.maxnreg 24\n{\n"), "sm_90")
     assert loads_before(capped.cubin, "STG") < N
     result = regfit.fit(path, registers=24, allow_spills=True)

@@ -79,5 +79,12 @@ def wide_then_narrow(count):
     return f"{loads(3)}{made}{added}st.global.f32 [%rd1], %f3;"
 
 
+def loads_then_store(count):
+    """Read-only loads whose values outlive a store through another pointer, so that a cap delays them."""
+    early = lines("ld.global.nc.s16 %r{i}, [%rd1+{at}];", count, start=100)
+    cleared = "ld.global.u64 %rd2, [%rd0]; st.global.u8 [%rd2], 0;"
+    return early + cleared + lines("st.global.u32 [%rd2+{at}], %r{i};", count, start=100)
+
+
 def opcodes(module, kernel="k"):
     return [statement.name for statement in module.function(kernel).instructions()]

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.kernels import HEADER, TABLE, entry, lines
+from support.kernels import HEADER, TABLE, entry, loads_then_store
 
 from regfit.budget import Budget
 from regfit.errors import InputError
@@ -136,9 +136,7 @@ def test_no_cap_is_tried_on_a_load_that_ptxas_could_move_behind_its_store(proble
 
 
 def test_a_plain_cap_that_moves_a_load_is_tried_again_with_plain_loads(problem_of):
-    early = lines("ld.global.nc.s16 %r{i}, [%rd1+{at}];", 52, start=100)
-    cleared = "ld.global.u64 %rd2, [%rd0]; st.global.u8 [%rd2], 0;"
-    body = early + cleared + lines("st.global.u32 [%rd2+{at}], %r{i};", 52, start=100)
+    body = loads_then_store(52)
     built = Builder(problem_of(shape(256), HEADER + entry(body, "advance"))).build(Job(Stage.KNOBS, 24))
     recipes = [str(candidate.recipe) for candidate in built]
     assert "v1: bounds(registers=24)" not in recipes
